@@ -1,0 +1,17 @@
+"""The failures that are the input's fault. Each message is one line that names the cause."""
+
+
+class UnshuffleError(Exception):
+    """The base of every error that Unshuffle raises on purpose."""
+
+
+class InputError(UnshuffleError):
+    """A model, an option or an output path that cannot be used."""
+
+
+class MismatchError(UnshuffleError):
+    """Two models do not compute the same values."""
+
+
+class UnverifiableError(UnshuffleError):
+    """The models could not be run, so nothing is known about them."""
