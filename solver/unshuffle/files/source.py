@@ -1,0 +1,85 @@
+"""A model as it came, and the ways to hand a model on."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from unshuffle.errors import InputError
+from unshuffle.files import convert, writing
+from unshuffle.files.atomic import blaming, check_writable, replacing
+from unshuffle.files.skeleton import Skeleton
+from unshuffle.files.weights import Span
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A checked model whose weights are still where they were found. Made by `read`."""
+
+    path: Path | None
+    weight_files: tuple[Path, ...]
+    skeleton: Skeleton = field(repr=False)
+    verbatim: Span | None = field(repr=False)
+    """The whole model, if it is one binary file."""
+    in_order: bool = field(repr=False)
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """Every path that the source reads."""
+        return (self.path, *self.weight_files) if self.path else ()
+
+    def load(self) -> ir.Model:
+        """A fresh, topologically sorted model. Its weights are lazy, and shared with other loads."""
+        model = convert.to_ir(self.skeleton)
+        if not self.in_order:
+            try:
+                model.graph.sort()
+                for function in model.functions.values():
+                    function.sort()
+            except ValueError as error:
+                raise InputError("the graph has a cycle") from error
+        return model
+
+    def to_proto(self, model: ir.Model | None = None) -> onnx.ModelProto:
+        """`model`, or else the source as it came, with all its weights loaded."""
+        return self.skeleton.to_proto() if model is None else to_proto(model)
+
+    def check_output(self, path: str | os.PathLike[str]) -> None:
+        """Refuses a path that cannot be written, or only at the cost of the source's weights."""
+        path = Path(path)
+        check_writable(path)
+        if writing.is_among(path, self.weight_files):
+            raise InputError(f"cannot write {path}: it holds the weights of {self.path}")
+        if writing.format_of(path) == "onnxtxt":
+            raise InputError(f"cannot write {path}: ONNX's text syntax cannot hold every model; use .onnx")
+
+    def save(self, model: ir.Model | None, path: str | os.PathLike[str]) -> None:
+        """Atomically writes `model`, or else the source as it came."""
+        path = Path(path)
+        self.check_output(path)
+        if model is None and self.verbatim and writing.format_of(path) == "protobuf":
+            with replacing(path) as file:
+                file.writelines(self.verbatim.blocks())
+        else:
+            skeleton = self.skeleton if model is None else convert.from_ir(model)
+            writing.write(skeleton, path, external=bool(self.weight_files), spare=self.files)
+
+
+def to_proto(model: ir.Model) -> onnx.ModelProto:
+    """A self-contained proto, with all its weights loaded."""
+    return convert.from_ir(model).to_proto()
+
+
+def write_scratch(model: ir.Model, folder: Path) -> Path:
+    """Writes `model` for a runtime to load, under a new name in `folder`, which the caller removes."""
+    skeleton = convert.from_ir(model)
+    with blaming("write to", folder):
+        path = Path(tempfile.mkdtemp(dir=folder), "model.onnx")
+        with path.open("wb") as model_file, path.with_name("weights").open("wb") as data_file:
+            writing.write_split(skeleton, model_file, data_file, "weights")
+    return path
