@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 
 import onnx
 import onnx_ir as ir
+from google.protobuf.message import Message
 
 from unshuffle.errors import InputError
 from unshuffle.files.skeleton import attributes, graphs, subgraphs
@@ -18,6 +19,7 @@ def check_model(model: onnx.ModelProto) -> None:
         raise InputError("not an ONNX model: it has no graph")
     if not model.opset_import:
         raise InputError("not a complete ONNX model: it imports no opset")
+    _check_text(model)
     # Training graphs name the model's inner values and update its weights, so no rewrite is safe.
     if model.training_info:
         raise InputError("models with training_info are not supported")
@@ -28,6 +30,18 @@ def check_model(model: onnx.ModelProto) -> None:
             raise InputError(f"attribute {attribute.name!r} has no type")
         if attribute.HasField("sparse_tensor") or attribute.sparse_tensors:
             raise InputError(f"attribute {attribute.name!r} is a sparse tensor, which is not supported")
+
+
+def _check_text(message: Message) -> None:
+    """Protobuf reads text that is not UTF-8 as bytes, and then refuses to write it."""
+    for field, value in message.ListFields():
+        if field.type == field.TYPE_MESSAGE:
+            for child in [value] if isinstance(value, Message) else value:
+                _check_text(child)
+        elif field.type == field.TYPE_STRING and not isinstance(value, str):
+            for text in [value] if isinstance(value, bytes) else value:
+                if isinstance(text, bytes):
+                    raise InputError(f"the {field.full_name} {text[:40]!r} is not valid UTF-8")
 
 
 def check_values(model: onnx.ModelProto) -> bool:
