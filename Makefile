@@ -1,0 +1,26 @@
+# Every target sets up .venv by itself. Choose the interpreter with `make PYTHON=python3.13`.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: example test lint
+
+example: $(INSTALLED)
+	mkdir -p build
+	$(BIN)/unshuffle optimize models/keras_groupnorm.onnx -o build/keras_groupnorm.onnx
+
+test: $(INSTALLED)
+	$(BIN)/pytest -n auto
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check -e '.[dev]' -c constraints.txt
+	touch $@
