@@ -1,0 +1,162 @@
+"""The freedom of matrix products. Parts are sorted into batch, rows, columns and the contracted group; each
+of the last three has to be contiguous, and row and column parts may move into the batch."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from itertools import product as combinations
+from itertools import takewhile
+from typing import NamedTuple
+
+from unshuffle.algebra.layout import Layout
+from unshuffle.algebra.size import nominal
+from unshuffle.rules.order import Operand, Order, Part, layouts, respects, uneven
+from unshuffle.rules.rule import Freedom, Overhead, Overheads, Variant
+
+_LANES = 16
+
+
+class Role(Enum):
+    """What a loop axis is, by whether the left operand, the right one and the result have it."""
+
+    BATCH = (True, True, True)
+    ROW = (True, False, True)
+    COLUMN = (False, True, True)
+    CONTRACTED = (True, True, False)
+
+
+class Grouping(NamedTuple):
+    batch: Order
+    rows: Order
+    columns: Order
+    contracted: Order
+    # Whether the left operand, the right one and the result are transposed.
+    flipped: tuple[bool, ...] = (False, False, False)
+
+    def matrix(self, side: int) -> tuple[Order, Order]:
+        """The last two axes of the left operand (0), the right one (1) or the result (2)."""
+        first, second = (
+            (self.rows, self.contracted),
+            (self.contracted, self.columns),
+            (self.rows, self.columns),
+        )[side]
+        return (second, first) if self.flipped[side] else (first, second)
+
+    def order(self, side: int) -> Order:
+        first, second = self.matrix(side)
+        return self.batch + first + second
+
+
+@dataclass(frozen=True)
+class Contraction(Freedom):
+    # A bias, or a scale for each column, is ordered as the result is.
+    operands: tuple[Operand | None, ...]
+    # Where the right operand is among the inputs. The left one is first and the result last.
+    right: int
+    # The node as it came.
+    form: str
+    grouping: Grouping
+    forms: frozenset[str]
+    constant: tuple[bool, bool]
+    element_bytes: int
+    # Integer kernels and quantized units exist only for the operands where they are.
+    rigid: bool = False
+
+    @cached_property
+    def sides(self) -> tuple[Operand, ...]:
+        return tuple(filter(None, (self.operands[0], self.operands[self.right], self.operands[-1])))
+
+    @cached_property
+    def roles(self) -> dict[int, Role]:
+        axes = {axis for side in self.sides for axis in side.axes if side.size(axis) != 1}
+        return {axis: Role(tuple(side.size(axis) != 1 for side in self.sides)) for axis in sorted(axes)}
+
+    def variants(self, operand: int, layout: Layout) -> Iterable[Variant]:
+        side = {0: 0, self.right: 1, len(self.operands) - 1: 2}.get(operand)
+        if side is None or (order := self.sides[side].order(layout)) is None:
+            return
+        if respects(order, uneven(self.sides)):
+            for grouping in self._groupings(side, order):
+                yield from self._realise(grouping)
+
+    def blends(self, new: Variant, known: Sequence[Variant]) -> Iterable[Variant]:
+        """The result says nothing of the contracted group's order."""
+        natural = self._natural(Role.CONTRACTED)
+        for other in known:
+            for donor, taker in ((new.recipe, other.recipe), (other.recipe, new.recipe)):
+                if donor.contracted != natural and taker.contracted == natural:
+                    yield from self._realise(taker._replace(contracted=donor.contracted))
+
+    def overheads(self) -> Overheads:
+        return self._count(self.grouping, self.form)
+
+    def _natural(self, role: Role) -> Order:
+        return tuple(Part(axis) for axis, found in self.roles.items() if found == role)
+
+    def _groupings(self, side: int, order: Order) -> Iterator[Grouping]:
+        """Read the last two groups off one operand, either way round. What precedes them is the batch."""
+        groups = {role: self._natural(role) for role in (Role.ROW, Role.COLUMN, Role.CONTRACTED)}
+        pair = [role for role in groups if role.value[side]]
+        if side == 1:
+            pair.reverse()
+        for flipped in (False, True):
+            rest, found = list(order), dict(groups)
+            for role in pair if flipped else reversed(pair):
+                run = list(takewhile(lambda part, role=role: self.roles[part.axis] == role, reversed(rest)))  # type: ignore[misc]
+                found[role], rest = tuple(reversed(run)), rest[: len(rest) - len(run)]
+            # With a whole group in the batch, the products would be of single vectors.
+            if any(groups[role] and not found[role] for role in pair):
+                continue
+            if all(self.roles[part.axis] != Role.CONTRACTED for part in rest):
+                for flips in combinations((False, True), repeat=3):
+                    if flips[side] == flipped:
+                        yield Grouping(tuple(rest), *found.values(), flips)  # type: ignore[call-arg,arg-type]
+
+    def _realise(self, grouping: Grouping) -> Iterator[Variant]:
+        forms = [form for form in sorted(self.forms) if self._can_write(form, grouping)]
+        if forms:
+            found = list(layouts(self.operands, grouping.order(2)))
+            found[0], found[self.right] = (self.sides[side].layout(grouping.order(side)) for side in (0, 1))
+            for form in sorted(forms, key=lambda form: form != self.form):
+                yield Variant(tuple(found), self._count(grouping, form), form, grouping)
+
+    def _can_write(self, form: str, grouping: Grouping) -> bool:
+        moved = {self.roles[part.axis] for part in grouping.batch}
+        if self.rigid and (grouping.flipped != self.grouping.flipped or Role.COLUMN in moved):
+            return False
+        if form == "Gemm":
+            return not grouping.batch
+        if form == "Conv":
+            # Conv refuses an empty image, so a row that may be empty has to have been one of its axes.
+            sure = {part.axis for part in self.grouping.rows} if self.form == "Conv" else set()
+            rows = (p for p in grouping.rows if p.axis not in sure)
+            filled = all(isinstance(self.sides[0].extent(part), int) for part in rows)
+            return all(grouping.flipped) and moved <= {Role.ROW} and filled
+        # (AB)ᵀ = BᵀAᵀ
+        return len(set(grouping.flipped)) == 1
+
+    def _count(self, grouping: Grouping, form: str) -> Overheads:
+        """As a BLAS runs it: the right operand is packed, unless it is one constant matrix."""
+        result, swapped = self.sides[2], grouping.flipped[2]
+        height, width = (nominal(result.volume(parts)) for parts in grouping.matrix(2))
+        count, depth = (
+            nominal(result.volume(grouping.batch)),
+            nominal(self.sides[0].volume(grouping.contracted)),
+        )
+        first, second = (1, 0) if swapped else (0, 1)
+        prepacked = self.constant[second] and self.sides[second].volume(grouping.batch) == 1
+        streamed = count * height * depth * self.element_bytes
+        packed = 0 if prepacked else count * depth * width * self.element_bytes
+        flagged = [
+            amount
+            for side, amount in ((first, streamed), (second, packed))
+            if grouping.flipped[side] != swapped
+        ]
+        return (
+            (Overhead.PRODUCT, count),
+            (Overhead.LEFT_OPERAND, streamed),
+            (Overhead.PACKING, packed),
+            (Overhead.TRANSPOSED_OPERAND, sum(flagged)),
+            (Overhead.IDLE_LANE, count * height * depth * (-width % _LANES)),
+        )

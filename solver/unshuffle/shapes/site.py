@@ -1,0 +1,113 @@
+"""What is known of a value, and of a node through its values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from unshuffle.algebra.size import Shape, Size, nominal, product
+
+# The elements of a small integer tensor, as an array of sizes.
+Contents: TypeAlias = NDArray[np.object_]
+MAX_CONTENTS = 64
+
+
+class Unknown(Exception):
+    """Something about a node cannot be known. The message is the reason why the node is left alone."""
+
+
+class Facts(NamedTuple):
+    dtype: ir.DataType | None = None
+    shape: Shape | None = None
+    contents: Contents | None = None
+    # Independent of the model's inputs, so that a runtime computes it once.
+    constant: bool = False
+    stored: ir.TensorProtocol | None = None
+
+    @property
+    def bits(self) -> int:
+        return 32 if self.dtype in (None, ir.DataType.STRING, ir.DataType.UNDEFINED) else self.dtype.bitwidth
+
+    @property
+    def bytes(self) -> int:
+        """At nominal sizes; 0 if the rank is unknown."""
+        return 0 if self.shape is None else max(0, nominal(product(self.shape))) * self.bits // 8
+
+
+@dataclass(slots=True)
+class Site:
+    """A node with the facts of its inputs, None where one is left out, and later of its outputs."""
+
+    node: ir.Node
+    opset: int
+    inputs: Sequence[Facts | None]
+    outputs: Sequence[Facts] = ()
+
+    @property
+    def op_type(self) -> str:
+        """The standard operator's name. Other domains are spelled out, so no table mistakes them for one."""
+        return f"{self.node.domain}.{self.node.op_type}" if self.node.domain else self.node.op_type
+
+    def has(self, index: int) -> bool:
+        return index < len(self.inputs) and self.inputs[index] is not None
+
+    def input(self, index: int) -> Facts:
+        facts = self.inputs[index] if index < len(self.inputs) else None
+        if facts is None:
+            raise Unknown(f"input {index} is missing")
+        return facts
+
+    def shape(self, index: int = 0) -> Shape:
+        return _known(self.input(index).shape)
+
+    def result(self, index: int = 0) -> Shape:
+        return _known(self.outputs[index].shape)
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        attribute = self.node.attributes.get(name)
+        return default if attribute is None else attribute.value
+
+    def axis(self, default: int, rank: int | None = None) -> int:
+        return positive(self.attribute("axis", default), len(self.shape()) if rank is None else rank)
+
+    def contents(self, index: int) -> Contents:
+        contents = self.input(index).contents
+        if contents is None:
+            raise Unknown(f"input {index} is known only at run time")
+        return contents
+
+    def sizes(self, index: int, attribute: str = "") -> list[Size] | None:
+        """A list that is an input in later opsets and an attribute in earlier ones; None if left out."""
+        if attribute in self.node.attributes:
+            return list(self.attribute(attribute))
+        return self.contents(index).ravel().tolist() if self.has(index) else None
+
+    def integers(self, index: int, attribute: str = "") -> list[int] | None:
+        sizes = self.sizes(index, attribute)
+        if sizes is not None and not all(isinstance(size, int) for size in sizes):
+            raise Unknown(f"input {index} is known only at run time")
+        return None if sizes is None else [nominal(size) for size in sizes]
+
+    def axes(self, index: int, rank: int | None = None) -> list[int] | None:
+        axes, rank = self.integers(index, "axes"), len(self.shape()) if rank is None else rank
+        if axes is None:
+            return None
+        axes = [positive(axis, rank) for axis in axes]
+        if len(set(axes)) < len(axes):
+            raise Unknown("an axis is named twice")
+        return axes
+
+
+def positive(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise Unknown(f"axis {axis} is out of range")
+    return axis % rank
+
+
+def _known(shape: Shape | None) -> Shape:
+    if shape is None:
+        raise Unknown("the rank of an operand is unknown")
+    return shape
