@@ -1,0 +1,1 @@
+"""Layout assignment: one option for each operator, chosen by CP-SAT."""

@@ -1,0 +1,72 @@
+"""A 0-1 linear program, and the one place that hands it to CP-SAT."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+Sum = Mapping[int, int]
+_INFINITY = 2**62
+
+
+@dataclass
+class Program:
+    # A feasible value for each variable.
+    start: list[bool] = field(default_factory=list)
+    rows: list[tuple[Sum, int, int]] = field(default_factory=list)
+
+    def variable(self, start: bool) -> int:
+        self.start.append(start)
+        return len(self.start) - 1
+
+    def require(self, terms: Sum, least: int = -_INFINITY, most: int = _INFINITY) -> None:
+        self.rows.append((terms, least, most))
+
+
+class Outcome(NamedTuple):
+    values: list[bool]
+    optimal: bool
+    bound: int
+    # In the solver's deterministic seconds.
+    time: float
+
+
+def minimise(program: Program, objective: Sum, time_limit: float) -> Outcome:
+    """The best values found within the limit, which are the starting ones if nothing better is."""
+    # Imported here so that a graph with nothing to gain never loads it. Its Python wrapper is left out
+    # because that imports pandas, which takes longer than most graphs do.
+    from ortools.sat.python import cp_model_helper
+
+    binding: Any = cp_model_helper
+    model = binding.CpModelProto()
+    variables, constraints = model.variables, model.constraints
+    for _ in program.start:
+        variables.add().domain.extend((0, 1))
+    for terms, least, most in program.rows:
+        row = constraints.add().linear
+        row.vars.extend(list(terms))
+        row.coeffs.extend(list(terms.values()))
+        row.domain.extend((least, most))
+    model.objective.vars.extend(list(objective))
+    model.objective.coeffs.extend(list(objective.values()))
+
+    # The linear relaxation is nearly exact, so everything that would precede solving it is wasted.
+    parameters = binding.SatParameters()
+    parameters.parse_text_format(
+        "num_workers: 1 cp_model_presolve: false cp_model_probing_level: 0 symmetry_level: 0 "
+        "linearization_level: 2 add_lp_constraints_lazily: false root_lp_iterations: 1000000 "
+        "catch_sigint_signal: false"
+    )
+    parameters.max_deterministic_time = max(0.0, time_limit)
+    solver = binding.SolveWrapper()
+    solver.set_parameters(parameters)
+    response = solver.solve(model)
+    if response.status not in (binding.OPTIMAL, binding.FEASIBLE, binding.UNKNOWN):
+        raise AssertionError(f"the graph as it came should be a solution: {response.status} {response.solution_info}")
+    found = [list(map(bool, response.solution))] if response.status != binding.UNKNOWN else []
+    best = min([*found, program.start], key=lambda values: total(objective, values))
+    bound = max(0, round(response.best_objective_bound))
+    return Outcome(best, response.status == binding.OPTIMAL, bound, response.deterministic_time)
+
+
+def total(terms: Sum, values: list[bool]) -> int:
+    return sum(weight for variable, weight in terms.items() if values[variable])

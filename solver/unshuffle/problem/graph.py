@@ -1,0 +1,115 @@
+"""A graph restated for layout assignment: views are erased, and operators read roots through them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from unshuffle.algebra.layout import IDENTITY, Layout
+from unshuffle.rules.rule import Rule, Variant
+from unshuffle.shapes.inference import Scope
+from unshuffle.shapes.site import Facts, Site
+
+
+@dataclass(eq=False, slots=True)
+class Root:
+    """A value that is no view of another. It is produced in one layout and shuffled into any others."""
+
+    value: ir.Value
+    facts: Facts
+    # Each with the operand's index among its inputs and outputs. Only one producer runs.
+    producers: list[tuple[Operator, int]] = field(default_factory=list)
+    readers: list[tuple[Operator, int]] = field(default_factory=list)
+
+
+class Access(NamedTuple):
+    """A value as the layout of its root whose memory it is."""
+
+    root: Root
+    view: Layout = IDENTITY
+
+
+class Option(NamedTuple):
+    """A variant in terms of roots: the layout that it needs of each input's and gives each output."""
+
+    variant: Variant
+    layouts: tuple[Layout, ...]
+    cost: int = 0
+
+
+class Switch(NamedTuple):
+    """Of two sets of operators with the same results, those with one `side` run."""
+
+    key: Operator
+    side: bool
+
+
+@dataclass(eq=False, slots=True)
+class Operator:
+    # None for the reader that stands for the graph's outputs.
+    site: Site | None
+    # The inputs, the outputs, and then whatever its bodies capture.
+    operands: list[Access | None]
+    # The first is the node as it came.
+    options: list[Option]
+    switch: Switch | None = None
+    # Whether another layout than its own has come its way. Only then is its rule looked up.
+    reached: bool = False
+    rule: Rule | None = None
+    # Why it has no rule.
+    pinned: str | None = None
+
+
+class View(NamedTuple):
+    """A node that only renumbers its input, or repeats an earlier node."""
+
+    site: Site
+    layout: Layout = IDENTITY
+    repeats: Site | None = None
+
+
+class Measure(NamedTuple):
+    """Shape or Size, which is no use of the data."""
+
+    site: Site
+
+
+@dataclass(eq=False)
+class Problem:
+    scope: Scope
+    accesses: dict[ir.Value, Access] = field(default_factory=dict)
+    roots: list[Root] = field(default_factory=list)
+    # In the order in which they run.
+    steps: list[Operator | View | Measure] = field(default_factory=list)
+    # The nodes that reorder data in the graph as it came, each with its layout if that is known.
+    shuffles: list[tuple[Site, Layout | None]] = field(default_factory=list)
+    capped: bool = False
+
+    @property
+    def operators(self) -> list[Operator]:
+        return [step for step in self.steps if isinstance(step, Operator)]
+
+    def access(self, value: ir.Value) -> Access:
+        if value not in self.accesses:
+            self.roots.append(Root(value, self.scope.facts.get(value, Facts())))
+            self.accesses[value] = Access(self.roots[-1])
+        return self.accesses[value]
+
+    def operator(
+        self,
+        site: Site | None,
+        inputs: list[ir.Value | None],
+        outputs: list[ir.Value],
+        captured: list[ir.Value] | None = None,
+    ) -> Operator:
+        """An operator with its one original option, linked to its roots."""
+        operands = [None if value is None else self.access(value) for value in (*inputs, *outputs, *(captured or ()))]
+        views = tuple(IDENTITY if access is None else access.view for access in operands)
+        operator = Operator(site, operands, [Option(Variant((IDENTITY,) * len(operands)), views)])
+        for index, access in enumerate(operands):
+            if access is not None:
+                produces = len(inputs) <= index < len(inputs) + len(outputs)
+                (access.root.producers if produces else access.root.readers).append((operator, index))
+        return operator
