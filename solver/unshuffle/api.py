@@ -89,14 +89,16 @@ def optimize(
         graphs.append(Solved(problem, assign(problem, ONNX, objective, time_limit)))
         time_limit -= graphs[-1].assignment.time
     plan = make_plan(graphs, ONNX, objective)
-    gaining = [graph for graph in graphs if graph.gains]
+    gaining = [graph for graph in graphs if graph.assignment.gains]
     if not gaining:
         return Result(plan, None, source, prepared(source, dims) if dims else None)
     progress("rewriting")
     names = Names(working.graph)
     for graph in gaining:
         scope = graph.problem.scope
-        rewrite(graph.problem, graph.assignment, Builder(scope.graph, scope.opset, names, working.ir_version >= 4))
+        rewrite(
+            graph.problem, graph.assignment, Builder(scope.graph, scope.opset, names, working.ir_version >= 4)
+        )
     prune(working.graph)
     if not verify:
         return Result(plan, None, source, working)

@@ -62,7 +62,9 @@ def cli() -> None:
     metavar="SECONDS",
     help="In the solver's deterministic time, so that results repeat.",
 )
-@click.option("--max-shuffles", type=click.IntRange(min=0), metavar="N", help=f"Exit with {EXIT_WORSE} if more stay.")
+@click.option(
+    "--max-shuffles", type=click.IntRange(min=0), metavar="N", help=f"Exit with {EXIT_WORSE} if more stay."
+)
 @click.option(
     "--baseline",
     type=_PATH,

@@ -89,7 +89,9 @@ class Plan:
         try:
             data: dict[str, Any] = json.loads(Path(path).read_bytes())
             if (version := data.pop("format")) != FORMAT:
-                raise InputError(f"{path} is a plan of format {version}, and this version reads format {FORMAT}")
+                raise InputError(
+                    f"{path} is a plan of format {version}, and this version reads format {FORMAT}"
+                )
             for key, record in (("before", Totals), ("after", Totals)):
                 data[key] = record(**{name: int(amount) for name, amount in data[key].items()})
             for key, kind in (("shuffles", Shuffle), ("rewritten", Rewritten), ("pinned", Pinned)):

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from unshuffle import plan
 from unshuffle.algebra.layout import IDENTITY, Layout, shuffle, transposition
 from unshuffle.algebra.size import Product, Shape
-from unshuffle.assignment.solving import Assignment, Shuffle
+from unshuffle.assignment.encoding import Shuffle
+from unshuffle.assignment.solving import Assignment
 from unshuffle.problem.graph import Operator, Problem
 from unshuffle.shapes.site import Site
 from unshuffle.target import Target
@@ -22,30 +23,19 @@ class Solved:
         sites = [site for site, _ in self.problem.shuffles]
         return plan.Totals(len(sites), sum(site.input(0).bytes for site in sites))
 
-    @property
-    def assigned(self) -> plan.Totals:
-        prices = [each.price for each in self.assignment.shuffles]
-        fixed = [site for site, layout in self.problem.shuffles if layout is None]
-        moved = sum(price.bytes for price in prices) + sum(site.input(0).bytes for site in fixed)
-        return plan.Totals(sum(price.count for price in prices) + len(fixed), moved)
-
-    @property
-    def gains(self) -> bool:
-        """Otherwise the graph stays as it came."""
-        return self.assigned.shuffles < self.before.shuffles or self.assigned.bytes < self.before.bytes
-
 
 def make_plan(graphs: Sequence[Solved], target: Target, objective: str) -> plan.Plan:
     """The main graph is the last."""
     shuffles = [each for graph in graphs for each in _shuffles(graph, target)]
     assignments, scope = [graph.assignment for graph in graphs], graphs[-1].problem.scope
     operators = [operator for graph in graphs for operator in graph.problem.operators]
-    changed = [graph for graph in graphs if graph.gains]
     extents = (extent for facts in scope.facts.values() for extent in facts.shape or ())
     return plan.Plan(
         target=target.name,
         objective=objective,
-        sizes={s.name: s.nominal for extent in extents if isinstance(extent, Product) for s in extent.symbols},
+        sizes={
+            s.name: s.nominal for extent in extents if isinstance(extent, Product) for s in extent.symbols
+        },
         before=plan.Totals(sum(g.before.shuffles for g in graphs), sum(g.before.bytes for g in graphs)),
         after=plan.Totals(len(shuffles), sum(each.bytes for each in shuffles)),
         solver=plan.Search(
@@ -57,12 +47,14 @@ def make_plan(graphs: Sequence[Solved], target: Target, objective: str) -> plan.
             deterministic_time=round(sum(each.time for each in assignments), 6),
         ),
         shuffles=shuffles,
-        rewritten=[each for graph in changed for each in _rewritten(graph.assignment)],
+        rewritten=[each for graph in graphs for each in _rewritten(graph.assignment)],
         split=[
             _name(operator.site)
-            for graph in changed
+            for graph in graphs
             for operator in graph.problem.operators
-            if operator.site and operator not in graph.assignment.chosen and operator.switch == (operator, False)
+            if operator.site
+            and operator not in graph.assignment.chosen
+            and operator.switch == (operator, False)
         ],
         pinned=[
             plan.Pinned(_name(operator.site), operator.site.op_type, operator.pinned)
@@ -81,7 +73,14 @@ def _shuffles(graph: Solved, target: Target) -> Iterator[plan.Shuffle]:
         if each.price.count:
             shape, perm = transposition(shuffle(each.source, each.layout) or IDENTITY)
             place = each.root.value.name or "", str(each.source), str(each.layout)
-            yield plan.Shuffle(*place, _listed(shape), list(perm), each.price.bytes, each.price.cost, _reason(each, graph.assignment))
+            yield plan.Shuffle(
+                *place,
+                _listed(shape),
+                list(perm),
+                each.price.bytes,
+                each.price.cost,
+                _reason(each, graph.assignment),
+            )
     reasons = {id(operator.site): operator.pinned for operator in graph.problem.operators}
     for site, layout in graph.problem.shuffles:
         if layout is None:
@@ -89,7 +88,9 @@ def _shuffles(graph: Solved, target: Target) -> Iterator[plan.Shuffle]:
             place = (value and value.name) or "", str(IDENTITY), "unknown"
             reason = f"{site.op_type} {_name(site)!r} is left alone: {reasons[id(site)]}"
             perm = list(site.attribute("perm", ()))
-            yield plan.Shuffle(*place, _listed(facts.shape or ()), perm, facts.bytes, target.launch + facts.bytes, reason)
+            yield plan.Shuffle(
+                *place, _listed(facts.shape or ()), perm, facts.bytes, target.launch + facts.bytes, reason
+            )
 
 
 def _listed(shape: Shape) -> list[int | str]:
@@ -102,7 +103,9 @@ def _reason(each: Shuffle, assignment: Assignment) -> str:
         operator = next((o for o, index in uses if o in chosen and chosen[o].layouts[index] == layout), None)
         if operator is None or operator.site is None:
             return otherwise
-        return f"{operator.site.op_type} {_name(operator.site)!r}" + (f" ({operator.pinned})" if operator.pinned else "")
+        return f"{operator.site.op_type} {_name(operator.site)!r}" + (
+            f" ({operator.pinned})" if operator.pinned else ""
+        )
 
     giver = user(each.root.producers, each.source, "the graph's input")
     taker = user(each.root.readers, each.layout, "the graph's output")
@@ -115,4 +118,11 @@ def _rewritten(assignment: Assignment) -> Iterator[plan.Rewritten]:
             layouts, count = list(map(str, option.variant.layouts)), len(site.inputs)
             names = [access.root.value.name or "" for access in operator.operands[count:] if access]
             outputs = dict(zip(names, layouts[count:], strict=True))
-            yield plan.Rewritten(_name(site), site.op_type, option.variant.form or site.op_type, layouts[:count], outputs, option.cost)
+            yield plan.Rewritten(
+                _name(site),
+                site.op_type,
+                option.variant.form or site.op_type,
+                layouts[:count],
+                outputs,
+                option.cost,
+            )

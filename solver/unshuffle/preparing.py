@@ -17,18 +17,24 @@ def prepared(source: Source, dims: Mapping[str, int]) -> ir.Model:
         try:
             InlinePass()(model)
         except (ValueError, ir.passes.PassError, ir.passes.InvariantError) as error:
-            raise InputError(f"cannot inline the model's local functions: {str(error).splitlines()[0]}") from error
+            raise InputError(
+                f"cannot inline the model's local functions: {str(error).splitlines()[0]}"
+            ) from error
     if dims:
         _pin(model.graph, dims)
     return model
 
 
 def _pin(graph: ir.Graph, dims: Mapping[str, int]) -> None:
-    named = {dim.value: None for value in graph.inputs for dim in value.shape or () if not isinstance(dim, int)}
+    named = {
+        dim.value: None for value in graph.inputs for dim in value.shape or () if not isinstance(dim, int)
+    }
     known = [name for name in named if name and name != "?"]
     for name, size in dims.items():
         if name not in known:
-            raise InputError(f"the model's inputs have no size named {name!r}; they have {', '.join(map(repr, known)) or 'none'}")
+            raise InputError(
+                f"the model's inputs have no size named {name!r}; they have {', '.join(map(repr, known)) or 'none'}"
+            )
         if not 0 < size < 2**63:
             raise InputError(f"size {name!r} has to be positive and fit 64 bits, and {size} does not")
     for value in (*graph.inputs, *(value for node in graph.all_nodes() for value in node.outputs)):

@@ -15,12 +15,17 @@ def summary(result: Result, verified: bool) -> str:
         search += f" ({plan.objective} {solver.value:,}, bound {solver.bound:,})"
     rows = {
         "shuffles": f"{plan.before.shuffles} -> {plan.after.shuffles}",
-        "moved": f"{amount(plan.before.bytes)} -> {amount(plan.after.bytes)}" + (" at nominal sizes" if plan.sizes else ""),
+        "moved": f"{amount(plan.before.bytes)} -> {amount(plan.after.bytes)}"
+        + (" at nominal sizes" if plan.sizes else ""),
         "solver": search + (", with candidates capped" if solver.capped else ""),
     }
     if plan.pinned:
-        (op_type, reason), _ = (kinds := Counter((each.op_type, each.reason) for each in plan.pinned)).most_common(1)[0]
-        rows["left alone"] = f"{op_type!r}: {reason}" + (f"; and {len(kinds) - 1} more in the plan" if len(kinds) > 1 else "")
+        (op_type, reason), _ = (
+            kinds := Counter((each.op_type, each.reason) for each in plan.pinned)
+        ).most_common(1)[0]
+        rows["left alone"] = f"{op_type!r}: {reason}" + (
+            f"; and {len(kinds) - 1} more in the plan" if len(kinds) > 1 else ""
+        )
     if plan.before == plan.after:
         rows["unchanged"] = "nothing was gained, so the graph is as it came"
     else:
@@ -32,7 +37,10 @@ def regressions(plan: Plan, max_shuffles: int | None, baseline: Plan | None) -> 
     """How and where the plan is worse than allowed; empty if it is not."""
     after, lines = plan.after, []
     if max_shuffles is not None and after.shuffles > max_shuffles:
-        lines += [f"Worse: {after.shuffles} shuffles stay, over the limit of {max_shuffles}.", *_places(plan.shuffles)]
+        lines += [
+            f"Worse: {after.shuffles} shuffles stay, over the limit of {max_shuffles}.",
+            *_places(plan.shuffles),
+        ]
     if baseline and (after.shuffles > baseline.after.shuffles or after.bytes > baseline.after.bytes):
         lines.append(
             f"Worse: {after.shuffles} shuffles move {amount(after.bytes)}, where the baseline's "

@@ -114,6 +114,7 @@ def cut(layout: Layout, shape: Shape) -> tuple[Cut, ...] | None:
     return tuple(part for parts in cuts for part in parts)
 
 
+@lru_cache(maxsize=1 << 16)
 def at_nominal(layout: Layout) -> Layout:
     """The layout at nominal sizes, where a batch of 1 makes some layouts coincide."""
     return from_pieces((nominal(step), nominal(extent)) for step, extent in layout.pieces)

@@ -61,7 +61,9 @@ def minimise(program: Program, objective: Sum, time_limit: float) -> Outcome:
     solver.set_parameters(parameters)
     response = solver.solve(model)
     if response.status not in (binding.OPTIMAL, binding.FEASIBLE, binding.UNKNOWN):
-        raise AssertionError(f"the graph as it came should be a solution: {response.status} {response.solution_info}")
+        raise AssertionError(
+            f"the graph as it came should be a solution: {response.status} {response.solution_info}"
+        )
     found = [list(map(bool, response.solution))] if response.status != binding.UNKNOWN else []
     best = min([*found, program.start], key=lambda values: total(objective, values))
     bound = max(0, round(response.best_objective_bound))

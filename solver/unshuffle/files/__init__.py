@@ -1,7 +1,7 @@
 """Reading and writing ONNX files without holding their weights in memory."""
 
-from unshuffle.files.atomic import write_atomically
+from unshuffle.files.atomic import check_report, write_atomically
 from unshuffle.files.reading import read
 from unshuffle.files.source import Source, to_proto, write_scratch
 
-__all__ = ["Source", "read", "to_proto", "write_atomically", "write_scratch"]
+__all__ = ["Source", "check_report", "read", "to_proto", "write_atomically", "write_scratch"]

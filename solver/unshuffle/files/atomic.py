@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import secrets
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -42,6 +42,14 @@ def check_writable(path: Path) -> None:
         if (path.exists() and not path.is_file()) or path.parent == Path("/dev"):
             raise InputError(f"cannot write {path}: it is not a regular file")
         tempfile.TemporaryFile(dir=path.parent).close()
+
+
+def check_report(path: Path, others: Iterable[Path]) -> None:
+    """Refuses a path that cannot be written, or that would replace one of the run's other files."""
+    check_writable(path)
+    for other in others:
+        if path.resolve() == other.resolve():
+            raise InputError(f"cannot write a report to {path}: this run needs that file")
 
 
 def unused_sibling(path: Path, suffix: str) -> Path:

@@ -1,21 +1,17 @@
 """From a graph with its facts to roots, views and operators."""
 
-from collections.abc import Hashable
 
-import onnx_ir as ir
 
 from unshuffle.algebra.layout import IDENTITY, compose, cut, inverse
 from unshuffle.problem.graph import Access, Measure, Problem, View
 from unshuffle.rules.table import RULES, view_of
 from unshuffle.rules.views import SHUFFLING
 from unshuffle.shapes.inference import Scope, captures, graphs_of
-from unshuffle.shapes.signatures import objection
 from unshuffle.shapes.site import Site, Unknown
 
 
 def build(scope: Scope) -> Problem:
     problem = Problem(scope)
-    seen: dict[Hashable, Site] = {}
     for site in scope.sites:
         node = site.node
         arithmetic = bool(site.outputs) and site.outputs[0].contents is not None
@@ -25,12 +21,16 @@ def build(scope: Scope) -> Problem:
         pinned = "it computes sizes" if arithmetic else None
         if not arithmetic:
             try:
-                if view := _view(site, problem) or _repetition(site, problem, seen):
+                if view := _view(site, problem) or _repetition(site, problem):
                     problem.steps.append(view)
                     continue
             except Unknown as unknown:
                 pinned = str(unknown)
-                if site.op_type in SHUFFLING and not site.outputs[0].constant and 0 not in (site.outputs[0].shape or ()):
+                if (
+                    site.op_type in SHUFFLING
+                    and not site.outputs[0].constant
+                    and 0 not in (site.outputs[0].shape or ())
+                ):
                     problem.shuffles.append((site, None))
         graphs = [] if site.op_type in RULES or site.op_type == "Constant" else graphs_of(node)
         operator = problem.operator(site, list(node.inputs), list(node.outputs), captures(graphs))
@@ -57,17 +57,11 @@ def _view(site: Site, problem: Problem) -> View | None:
     return View(site, layout)
 
 
-def _repetition(site: Site, problem: Problem, seen: dict[Hashable, Site]) -> View | None:
-    """Twins would each ask for a shuffle. Only a DequantizeLinear is meant to stand once for each reader."""
-    if site.op_type not in RULES or site.op_type == "DequantizeLinear" or objection(site):
+def _repetition(site: Site, problem: Problem) -> View | None:
+    first = problem.scope.twins.get(site.node)
+    # A quantized unit may be meant to have its own DequantizeLinear.
+    if first is None or site.op_type == "DequantizeLinear" or site.outputs[0].constant:
         return None
-    key: list[Hashable] = [site.op_type, len(site.outputs)]
-    for value, facts in zip(site.node.inputs, site.inputs, strict=True):
-        key.append(None if value is None or facts is None else (problem.access(value), facts.shape, facts.dtype))
-    key += [(name, repr(attribute.value)) for name, attribute in site.node.attributes.items()]
-    first = seen.setdefault(tuple(key), site)
-    if first is site or [f.shape for f in first.outputs] != [f.shape for f in site.outputs]:
-        return None
-    twins: dict[ir.Value, ir.Value] = dict(zip(site.node.outputs, first.node.outputs, strict=True))
-    problem.accesses.update({value: problem.access(twin) for value, twin in twins.items()})
+    for value, twin in zip(site.node.outputs, first.node.outputs, strict=True):
+        problem.accesses[value] = problem.access(twin)
     return View(site, repeats=first)

@@ -31,7 +31,19 @@ class _Priced:
     def priced(self, variants: Iterable[Variant]) -> list[tuple[Variant, int]]:
         # A faster variant earns nothing: the aim is fewer shuffles. And of equals, the original stays.
         return sorted(
-            ((each, 1 + max(0, round(self.target.price(each.overheads) - self.target.price(self.freedom.overheads())))) for each in variants),
+            (
+                (
+                    each,
+                    1
+                    + max(
+                        0,
+                        round(
+                            self.target.price(each.overheads) - self.target.price(self.freedom.overheads())
+                        ),
+                    ),
+                )
+                for each in variants
+            ),
             key=lambda pair: pair[1],
         )
 
@@ -104,7 +116,9 @@ class _Search:
             if cost < operator.options[index].cost:
                 operator.options[index] = option
             return False
-        if len(operator.options) >= MAX_OPTIONS or any(len(self.layouts[root]) >= MAX_LAYOUTS for root, _ in fresh):
+        if len(operator.options) >= MAX_OPTIONS or any(
+            len(self.layouts[root]) >= MAX_LAYOUTS for root, _ in fresh
+        ):
             self.problem.capped = True
             return False
         indices[key] = len(operator.options)

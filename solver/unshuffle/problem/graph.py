@@ -105,7 +105,9 @@ class Problem:
         captured: list[ir.Value] | None = None,
     ) -> Operator:
         """An operator with its one original option, linked to its roots."""
-        operands = [None if value is None else self.access(value) for value in (*inputs, *outputs, *(captured or ()))]
+        operands = [
+            None if value is None else self.access(value) for value in (*inputs, *outputs, *(captured or ()))
+        ]
         views = tuple(IDENTITY if access is None else access.view for access in operands)
         operator = Operator(site, operands, [Option(Variant((IDENTITY,) * len(operands)), views)])
         for index, access in enumerate(operands):

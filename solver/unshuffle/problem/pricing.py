@@ -24,7 +24,12 @@ def moved(root: Root) -> Facts:
 
 def dequantizes_whole(site: Site) -> bool:
     scale = site.input(1).shape if site.op_type == "DequantizeLinear" and site.has(1) else None
-    return scale is not None and product(scale) == 1 and not site.attribute("block_size") and site.input(0).bits >= 8
+    return (
+        scale is not None
+        and product(scale) == 1
+        and not site.attribute("block_size")
+        and site.input(0).bits >= 8
+    )
 
 
 def price(root: Root, target: Target) -> Price:
@@ -54,7 +59,9 @@ def _is_quantized_next(root: Root) -> bool:
     def quantizes(operator: Operator) -> bool:
         op_type, result = operator.site and operator.site.op_type, operator.operands[-1]
         if op_type in ("Relu", "Clip") and result:
-            return all(reader.site and reader.site.op_type == "QuantizeLinear" for reader, _ in result.root.readers)
+            return all(
+                reader.site and reader.site.op_type == "QuantizeLinear" for reader, _ in result.root.readers
+            )
         return op_type == "QuantizeLinear"
 
     return all(quantizes(reader) for reader, _ in root.readers)
@@ -66,4 +73,8 @@ def _is_epilogue(operator: Operator, index: int) -> bool:
     if site is None or operator.options[0].layouts[index] != IDENTITY:
         return False
     varying = sum(facts is not None and not facts.constant for facts in site.inputs)
-    return varying == 1 and site.op_type != "Identity" and (site.op_type in POINTWISE or site.op_type == "BatchNormalization")
+    return (
+        varying == 1
+        and site.op_type != "Identity"
+        and (site.op_type in POINTWISE or site.op_type == "BatchNormalization")
+    )

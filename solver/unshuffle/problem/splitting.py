@@ -40,7 +40,11 @@ def offer_splits(problem: Problem) -> None:
             except Unknown:
                 continue
     steps = problem.steps
-    problem.steps = [each for step in steps for each in (step, *(added.get(step, ()) if isinstance(step, Operator) else ()))]
+    problem.steps = [
+        each
+        for step in steps
+        for each in (step, *(added.get(step, ()) if isinstance(step, Operator) else ()))
+    ]
 
 
 def _split(head: Operator, problem: Problem) -> list[Operator]:
@@ -83,12 +87,18 @@ def _is_per_column(operator: Operator, index: int, width: int) -> bool:
 
 def _is_epilogue(operator: Operator, index: int, width: int) -> bool:
     site = _site(operator)
-    if site.op_type not in _EPILOGUES or operator.options[0].layouts[index] != IDENTITY or len(site.outputs) > 1:
+    if (
+        site.op_type not in _EPILOGUES
+        or operator.options[0].layouts[index] != IDENTITY
+        or len(site.outputs) > 1
+    ):
         return False
     if site.op_type == "BatchNormalization" and (len(site.shape()) != 2 or site.attribute("training_mode")):
         return False
     others = (other for other in range(len(site.inputs)) if other != index)
-    return site.shape(index)[-1:] == (width,) and all(_is_per_column(operator, other, width) for other in others)
+    return site.shape(index)[-1:] == (width,) and all(
+        _is_per_column(operator, other, width) for other in others
+    )
 
 
 def _shares(operator: Operator, index: int, width: int) -> list[_Share]:
@@ -106,7 +116,9 @@ def _shares(operator: Operator, index: int, width: int) -> list[_Share]:
         raise Unknown("the axis does not lie within the columns")
     columns = np.arange(width).reshape(-1, nominal(shape[axis]), nominal(inner))
     return [
-        _Share(value, columns[:, span].ravel(), inverse(aligned(replaced(shape, axis, len(span))).layout(order)))
+        _Share(
+            value, columns[:, span].ravel(), inverse(aligned(replaced(shape, axis, len(span))).layout(order))
+        )
         for value, span in zip(site.node.outputs, spans, strict=True)
     ]
 
@@ -117,13 +129,17 @@ def _selection(site: Site) -> tuple[int, Sequence[range]]:
     if site.op_type == "Slice" and len(ranges := parameters.ranges(site)) == 1:
         axis = ranges[0].axis
         spans = [parameters.static_range(ranges[0], site.shape()[axis])]
-    elif site.op_type in ("Split", "Gather") and isinstance(extent := site.shape()[axis := site.axis(0)], int):
+    elif site.op_type in ("Split", "Gather") and isinstance(
+        extent := site.shape()[axis := site.axis(0)], int
+    ):
         if site.op_type == "Split":
             ends = np.cumsum([nominal(site.result(index)[axis]) for index in range(len(site.outputs))])
             spans = list(map(range, [0, *ends], ends))
         elif len(indices := site.integers(1) or ()) == 1:
             spans = [range(extent)[indices[0] :][:1]]
-    if not all(spans) or not all(isinstance(site.result(at)[axis], int) for at in range(len(spans)) if site.op_type == "Split"):
+    if not all(spans) or not all(
+        isinstance(site.result(at)[axis], int) for at in range(len(spans)) if site.op_type == "Split"
+    ):
         raise Unknown("it selects no fixed range")
     return axis, list(filter(None, spans))
 
@@ -144,8 +160,15 @@ def _part(chain: list[Operator], share: _Share, width: int, problem: Problem) ->
 
     def add(like: ir.Node, op_type: str, inputs: list[ir.Value | None], output: ir.Value) -> None:
         attributes = like.attributes if op_type == like.op_type else ()
-        node = ir.Node("", op_type, inputs, attributes, name=like.name, metadata_props=dict(like.metadata_props))
-        site = Site(node, problem.scope.opset, [None if each is None else facts[each] for each in inputs], [facts[output]])
+        node = ir.Node(
+            "", op_type, inputs, attributes, name=like.name, metadata_props=dict(like.metadata_props)
+        )
+        site = Site(
+            node,
+            problem.scope.opset,
+            [None if each is None else facts[each] for each in inputs],
+            [facts[output]],
+        )
         operators.append(problem.operator(site, inputs, [output]))
 
     last: Root | None = None
@@ -155,17 +178,28 @@ def _part(chain: list[Operator], share: _Share, width: int, problem: Problem) ->
             if old is None or access is None or (last is None and index == 0):
                 inputs.append(old)
             elif last is not None and access.root.facts.stored is None:
-                inputs.append(value("", Facts(site.input(index).dtype, narrowed(site.shape(index))), Access(last)))
+                inputs.append(
+                    value("", Facts(site.input(index).dtype, narrowed(site.shape(index))), Access(last))
+                )
             elif product(site.shape(index)) == 1:
                 inputs.append(old)
             else:
                 axis = 0 if last is None and index == 1 and site.attribute("transB") else -1
-                inputs.append(value(f"{old.name}_part", _columns(access, site.shape(index), share.columns, axis)))
-        result = value(f"{site.node.outputs[0].name}_part", Facts(site.outputs[0].dtype, narrowed(site.result())))
+                inputs.append(
+                    value(f"{old.name}_part", _columns(access, site.shape(index), share.columns, axis))
+                )
+        result = value(
+            f"{site.node.outputs[0].name}_part", Facts(site.outputs[0].dtype, narrowed(site.result()))
+        )
         add(site.node, site.op_type, inputs, result)
         last = problem.access(result).root
     assert last is not None
-    add(_site(chain[-1]).node, "Identity", [value("", facts[share.value], Access(last, share.view))], share.value)
+    add(
+        _site(chain[-1]).node,
+        "Identity",
+        [value("", facts[share.value], Access(last, share.view))],
+        share.value,
+    )
     return operators
 
 
@@ -174,5 +208,7 @@ def _columns(access: Access, shape: Shape, columns: NDArray[np.intp], axis: int)
     assert stored is not None
     whole, dims = laid_out(stored, access.view, shape), [nominal(extent) for extent in shape]
     dims[axis] = len(columns)
-    tensor = ir.LazyTensor(lambda: ir.Tensor(whole.numpy().take(columns, axis), whole.dtype), whole.dtype, ir.Shape(dims))
+    tensor = ir.LazyTensor(
+        lambda: ir.Tensor(whole.numpy().take(columns, axis), whole.dtype), whole.dtype, ir.Shape(dims)
+    )
     return Facts(tensor.dtype, tuple(dims), constant=True, stored=tensor)

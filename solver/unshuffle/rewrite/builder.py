@@ -71,7 +71,9 @@ class Builder:
     ) -> ir.Node:
         given = {name: list(v) if isinstance(v, tuple) else v for name, v in (attributes or {}).items()}
         name = self.names.fresh(f"{outputs[0].name}/{op_type}")
-        self.nodes.append(ir.Node("", op_type, inputs, ir.convenience.convert_attributes(given), outputs=outputs, name=name))
+        self.nodes.append(
+            ir.Node("", op_type, inputs, ir.convenience.convert_attributes(given), outputs=outputs, name=name)
+        )
         self.unclaimed.update(outputs)
         return self.nodes[-1]
 

@@ -42,7 +42,9 @@ class Mover:
                 return None
         quantized = self.move(quantized, layout, shape)
         attributes = {**node.attributes, "axis": axis}
-        result = self._emit("DequantizeLinear", tensor, [quantized.value, *node.inputs[1:]], quantized.shape, attributes)
+        result = self._emit(
+            "DequantizeLinear", tensor, [quantized.value, *node.inputs[1:]], quantized.shape, attributes
+        )
         self.dequantized[result.value] = quantized, axis
         return result
 
@@ -55,7 +57,9 @@ class Mover:
             shape = tuple(wish[axis] for axis in backwards)
             perm = tuple(backwards.index(axis) for axis in range(len(wish)))
         source = self.move(tensor, IDENTITY, shape)
-        return self._emit("Transpose", tensor, [source.value], tuple(shape[axis] for axis in perm), {"perm": perm})
+        return self._emit(
+            "Transpose", tensor, [source.value], tuple(shape[axis] for axis in perm), {"perm": perm}
+        )
 
     def _reshape(self, tensor: Tensor, shape: Shape) -> Tensor:
         builder, source = self._builder, tensor.shape
@@ -75,15 +79,24 @@ class Mover:
                     return self._emit(op_type, tensor, [tensor.value], shape, {"axes": axes})
                 return self._emit(op_type, tensor, [tensor.value, builder.literal(axes)], shape)
         if builder.opset >= 14:
-            return self._emit("Reshape", tensor, [tensor.value, self._sizes.vector(shape, tensor)], shape, {"allowzero": 1})
+            return self._emit(
+                "Reshape", tensor, [tensor.value, self._sizes.vector(shape, tensor)], shape, {"allowzero": 1}
+            )
         # Here a computed 0 would copy an extent, so it is passed as -1.
         sizes = self._sizes.vector(target(lambda at: 0 if at in copied else shape[at]), tensor)
         instead = builder.literal([0 if at in copied else -1 for at in range(len(shape))])
-        sizes = builder.apply("Where", [builder.apply("Equal", [sizes, builder.literal([0])]), instead, sizes])
+        sizes = builder.apply(
+            "Where", [builder.apply("Equal", [sizes, builder.literal([0])]), instead, sizes]
+        )
         return self._emit("Reshape", tensor, [tensor.value, sizes], shape)
 
     def _emit(
-        self, op_type: str, like: Tensor, inputs: list[Any], shape: Shape, attributes: dict[str, Any] | None = None
+        self,
+        op_type: str,
+        like: Tensor,
+        inputs: list[Any],
+        shape: Shape,
+        attributes: dict[str, Any] | None = None,
     ) -> Tensor:
         value = self._builder.value(f"{like.value.name}/{op_type.lower()}", shape, like.dtype)
         self._builder.node(op_type, inputs, [value], attributes)

@@ -37,10 +37,16 @@ class SizeWriter:
         entries: Iterable[Size]
         for in_contents, entries in ((False, facts.shape or ()), (True, contents)):
             for position, size in enumerate(entries):
-                if isinstance(size, Product) and len(size.symbols) == 1 and size.symbols[0] not in self._sources:
+                if (
+                    isinstance(size, Product)
+                    and len(size.symbols) == 1
+                    and size.symbols[0] not in self._sources
+                ):
                     self._sources[size.symbols[0]] = _Source(value, facts, in_contents, position, size.factor)
 
-    def vector(self, sizes: Shape, near: Tensor | None = None, dtype: ir.DataType = ir.DataType.INT64) -> ir.Value:
+    def vector(
+        self, sizes: Shape, near: Tensor | None = None, dtype: ir.DataType = ir.DataType.INT64
+    ) -> ir.Value:
         """Sizes are read from `near` where it has them, as a new reader elsewhere might prevent a fusion."""
         builder = self._builder
         if all(isinstance(size, int) for size in sizes):
@@ -48,9 +54,15 @@ class SizeWriter:
         if (sizes, dtype) not in self._lists:
             parts: list[ir.Value] = []
             for static, run in groupby(sizes, lambda size: isinstance(size, int)):
-                parts += [builder.literal(list(map(nominal, run)))] if static else [self._scalar(size, near) for size in run]
+                parts += (
+                    [builder.literal(list(map(nominal, run)))]
+                    if static
+                    else [self._scalar(size, near) for size in run]
+                )
             joined = builder.apply("Concat", parts, axis=0) if len(parts) > 1 else parts[0]
-            self._lists[sizes, dtype] = joined if dtype == ir.DataType.INT64 else builder.apply("Cast", [joined], to=int(dtype))
+            self._lists[sizes, dtype] = (
+                joined if dtype == ir.DataType.INT64 else builder.apply("Cast", [joined], to=int(dtype))
+            )
         return self._lists[sizes, dtype]
 
     def _scalar(self, size: Size, near: Tensor | None) -> ir.Value:
@@ -80,7 +92,9 @@ class SizeWriter:
             if source.facts.dtype != ir.DataType.INT64:
                 entries = builder.apply("Cast", [entries], to=int(ir.DataType.INT64))
         entry = self._entry(entries, source.position)
-        return entry if source.factor == 1 else builder.apply("Div", [entry, builder.literal([source.factor])])
+        return (
+            entry if source.factor == 1 else builder.apply("Div", [entry, builder.literal([source.factor])])
+        )
 
     def _shape(self, value: ir.Value) -> ir.Value:
         if value not in self._shapes:

@@ -73,7 +73,9 @@ class _Writer:
         source, result = site.node.inputs[0], site.node.outputs[0]
         if source is None or source in self._present:
             return self._keep(site)
-        near = next((each[0] for each in self._held.get(self._problem.access(source).root, {}).values()), None)
+        near = next(
+            (each[0] for each in self._held.get(self._problem.access(source).root, {}).values()), None
+        )
         sizes = tuple(site.outputs[0].contents.flat)  # type: ignore[union-attr]
         tensor = Tensor(self._sizes.vector(sizes, near), (len(sizes),), ir.DataType.INT64)
         # A copy under the old name keeps the nodes that read it as they are.
@@ -82,7 +84,9 @@ class _Writer:
 
     def operator(self, operator: Operator, site: Site, option: Option) -> None:
         inputs, variant = site.node.inputs, option.variant
-        outputs = [access.root.value for access in operator.operands[len(inputs) :] if access][: len(site.outputs)]
+        outputs = [access.root.value for access in operator.operands[len(inputs) :] if access][
+            : len(site.outputs)
+        ]
         new = operator.switch is not None and operator.switch.side
         if site.op_type == "Identity" and new:
             offers = self._at_hand(inputs[0], variant.layouts[0])
@@ -100,13 +104,17 @@ class _Writer:
         if unchanged or rule is None:
             call = Call({}, [site.result()])
         else:
-            call = rule.write(variant, [self._at_hand(*each) for each in zip(inputs, variant.layouts, strict=False)])
+            call = rule.write(
+                variant, [self._at_hand(*each) for each in zip(inputs, variant.layouts, strict=False)]
+            )
         node = self._call(call, site, variant, outputs)
         node.doc_string = site.node.doc_string
         node.metadata_props.update(site.node.metadata_props)
         if not new:
             node.name = site.node.name
-        for value, written, shape, layout in zip(outputs, node.outputs, call.outputs, variant.layouts[len(inputs) :], strict=True):
+        for value, written, shape, layout in zip(
+            outputs, node.outputs, call.outputs, variant.layouts[len(inputs) :], strict=True
+        ):
             tensor = Tensor(written, shape, self._facts[value].dtype)
             self._hold(value, layout, tensor)
             self._sizes.offer(written, Facts(shape=shape))
@@ -145,14 +153,18 @@ class _Writer:
             self._sizes.offer(value, facts)
         if facts.shape is not None:
             root, view = self._problem.access(value)
-            self._held.setdefault(root, {}).setdefault(view, []).append(Tensor(value, facts.shape, facts.dtype))
+            self._held.setdefault(root, {}).setdefault(view, []).append(
+                Tensor(value, facts.shape, facts.dtype)
+            )
 
     def _hold(self, value: ir.Value, layout: Layout, tensor: Tensor) -> None:
         """Register a new tensor of a root, and say where it comes from if the original has that root."""
         root = self._problem.access(value).root
         self._held.setdefault(root, {}).setdefault(layout, []).append(tensor)
         known = value.graph is not None and tensor.value in self._builder.unclaimed and tensor.value.type
-        if known and (found := origin.describe(value.name or "", root.facts.shape or (), layout, tensor.shape)):
+        if known and (
+            found := origin.describe(value.name or "", root.facts.shape or (), layout, tensor.shape)
+        ):
             tensor.value.doc_string = str(found)
 
     def _need(self, value: ir.Value, layout: Layout) -> tuple[Root, Layout]:
@@ -210,7 +222,9 @@ class _Writer:
             return self._builder.literal(given) if isinstance(given, np.ndarray) else None
 
         same = call.op_type in ("", site.op_type)
-        arguments: dict[int, Argument] = {at: Read(at) for at in range(len(site.inputs)) if same and site.has(at)}
+        arguments: dict[int, Argument] = {
+            at: Read(at) for at in range(len(site.inputs)) if same and site.has(at)
+        }
         arguments.update(call.inputs)
         count = 1 + max(at for at, given in arguments.items() if given is not None)
         attributes: dict[str, Any] = {**(site.node.attributes if same else {}), **call.attributes}
@@ -242,7 +256,9 @@ class _Writer:
         return new
 
     def _copy(self, source: ir.Value, like: ir.Value) -> ir.Value:
-        return self._adopt(self._builder.node("Identity", [source], [self._builder.value("copy")]).outputs[0], like)
+        return self._adopt(
+            self._builder.node("Identity", [source], [self._builder.value("copy")]).outputs[0], like
+        )
 
 
 def _replace_within(graphs: list[ir.Graph], old: ir.Value, new: ir.Value) -> None:

@@ -169,11 +169,12 @@ def cumulative(site: Site) -> Rule:
 @dataclass(frozen=True)
 class _Interpolating(Loops):
     resized: frozenset[int] = frozenset()
+    linear: bool = True
 
     def accepts(self, order: Order) -> bool:
-        """Runtimes interpolate only images, channels first or last."""
+        """Runtimes interpolate only images: with channels first or, if linearly, last."""
         positions = {at for at, part in enumerate(order) if part.axis in self.resized}
-        return len(order) == 4 and (positions <= {2, 3} or positions <= {1, 2})
+        return len(order) == 4 and (positions <= {2, 3} or (self.linear and positions <= {1, 2}))
 
 
 def resize(site: Site) -> Rule:
@@ -192,8 +193,9 @@ def resize(site: Site) -> Rule:
         return call(site, frame, {1 if site.opset < 11 else 2: factors}, axes=None)
 
     held, active = operands(site), whole(range(len(shape)))
-    nearest = site.attribute("mode", "nearest") == "nearest"
-    loops = Loops(held, active) if nearest else _Interpolating(held, active, resized=frozenset(resized))
+    mode = site.attribute("mode", "nearest")
+    interpolating = _Interpolating(held, active, resized=frozenset(resized), linear=mode == "linear")
+    loops = Loops(held, active) if mode == "nearest" else interpolating
     rule = looping(loops, write)
     # No shape at hand is taken: an added unit axis would change which kernel runs.
     return Rule(loops, lambda variant, _: rule.write(variant, ()), follows="axes" in site.node.attributes)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 from itertools import product as combinations
-from itertools import takewhile
 from typing import NamedTuple
 
 from unshuffle.algebra.layout import Layout
@@ -96,22 +95,26 @@ class Contraction(Freedom):
 
     def _groupings(self, side: int, order: Order) -> Iterator[Grouping]:
         """Read the last two groups off one operand, either way round. What precedes them is the batch."""
-        groups = {role: self._natural(role) for role in (Role.ROW, Role.COLUMN, Role.CONTRACTED)}
-        pair = [role for role in groups if role.value[side]]
-        if side == 1:
-            pair.reverse()
+        natural = {role: self._natural(role) for role in (Role.ROW, Role.COLUMN, Role.CONTRACTED)}
+        pair = [(Role.ROW, Role.CONTRACTED), (Role.CONTRACTED, Role.COLUMN), (Role.ROW, Role.COLUMN)][side]
         for flipped in (False, True):
-            rest, found = list(order), dict(groups)
+            batch, groups = order, dict(natural)
             for role in pair if flipped else reversed(pair):
-                run = list(takewhile(lambda part, role=role: self.roles[part.axis] == role, reversed(rest)))  # type: ignore[misc]
-                found[role], rest = tuple(reversed(run)), rest[: len(rest) - len(run)]
+                start = len(batch)
+                while start and self.roles[batch[start - 1].axis] == role:
+                    start -= 1
+                batch, groups[role] = batch[:start], batch[start:]
+            roles = {self.roles[part.axis] for part in batch}
             # With a whole group in the batch, the products would be of single vectors.
-            if any(groups[role] and not found[role] for role in pair):
+            if Role.CONTRACTED in roles or any(natural[role] and not groups[role] for role in pair):
                 continue
-            if all(self.roles[part.axis] != Role.CONTRACTED for part in rest):
-                for flips in combinations((False, True), repeat=3):
-                    if flips[side] == flipped:
-                        yield Grouping(tuple(rest), *found.values(), flips)  # type: ignore[call-arg,arg-type]
+            rows, columns, contracted = groups.values()
+            for flips in combinations((False, True), repeat=3):
+                if flips[side] == flipped:
+                    yield Grouping(batch, rows, columns, contracted, flips)
+                    # Not the layout asked for, but the same while the batch is 1, and open to Gemm's flags.
+                    if roles == {Role.ROW} and nominal(self.sides[2].volume(batch)) == 1:
+                        yield Grouping((), batch + rows, columns, contracted, flips)
 
     def _realise(self, grouping: Grouping) -> Iterator[Variant]:
         forms = [form for form in sorted(self.forms) if self._can_write(form, grouping)]

@@ -88,7 +88,7 @@ def _rule(site: Site, held: tuple[Operand | None, ...], right: int, grouping: Gr
         raise Unknown("the contracted sizes cannot be related")
     dtype, rigid = site.input(0).dtype, _is_quantized(site)
     constant = site.input(0).constant, site.input(right).constant
-    scaled = site.attribute("alpha", 1) != 1 or site.attribute("beta", 1) != 1
+    scaled = site.attribute("alpha", 1) != 1 or (site.has(2) and site.attribute("beta", 1) != 1)
     forms = {site.op_type}
     if not rigid and not scaled:
         forms.add("MatMul")
@@ -109,7 +109,7 @@ def _write(site: Site, product: Contraction, variant: Variant, at_hand: AtHand) 
         return _as_convolution(product, grouping, at_hand, bias is not None)
     swapped, sides = grouping.flipped[2], (0, product.right)
     slots = [[(part,) for part in grouping.batch] + list(grouping.matrix(side)) for side in range(3)]
-    shapes = [_shape(product.sides[side], slots[side], keep=2 if side < 2 else None) for side in range(3)]
+    shapes = [_shape(product.sides[side], slots[side], keep=2) for side in range(3)]
     if form != "Gemm":
         shapes = _as_at_hand(shapes, grouping, product, [at_hand[index] for index in sides])
     reads = [Read(index, shape) for index, shape in zip(sides, shapes, strict=False)]
@@ -122,10 +122,10 @@ def _write(site: Site, product: Contraction, variant: Variant, at_hand: AtHand) 
     return result if offset is None else Call({0: result, 1: offset}, shapes[2:], {}, "Add")
 
 
-def _shape(operand: Operand, slots: list[Order], keep: int | None) -> Shape:
+def _shape(operand: Operand, slots: list[Order], keep: int) -> Shape:
     """Leading unit axes go, down to `keep` axes: runtimes prepack only weights that are plain matrices."""
     shape = tuple(map(operand.volume, slots))
-    while keep is not None and len(shape) > keep and shape[0] == 1:
+    while len(shape) > keep and shape[0] == 1:
         shape = shape[1:]
     return shape
 

@@ -12,7 +12,7 @@ from unshuffle.shapes import parameters
 from unshuffle.shapes.site import Contents, Site, Unknown
 from unshuffle.shapes.symbols import Symbols
 
-# Each gives something that NumPy can broadcast or reshape to the output's shape.
+# Each gives something that NumPy can reshape to the output's shape; Split, one for each output.
 ContentsFunction = Callable[[Site, Symbols], Any]
 _Binary = Callable[[Symbols, Size, Size], Size]
 
@@ -51,6 +51,12 @@ def _slice(site: Site, symbols: Symbols) -> Contents:
             raise Unknown("the bounds are symbolic")
         contents = contents.take(np.array(taken, int), bounds.axis)
     return contents
+
+
+def _split(site: Site, symbols: Symbols) -> list[Contents]:
+    axis = site.axis(0)
+    ends = np.cumsum([nominal(site.result(index)[axis]) for index in range(len(site.outputs))])
+    return np.split(site.contents(0), ends[:-1], axis)
 
 
 def _gather(site: Site, symbols: Symbols) -> Contents:
@@ -158,6 +164,7 @@ CONTENTS: dict[str, ContentsFunction] = {
     "Shape": lambda site, symbols: site.shape()[site.attribute("start") : site.attribute("end")],
     "Size": lambda site, symbols: product(site.shape()),
     "Slice": _slice,
+    "Split": _split,
     "Sub": _elementwise(lambda symbols, left, right: symbols.add(left, right * -1)),
     "Transpose": lambda site, symbols: site.contents(0).transpose(parameters.permutation(site)),
     "Where": _where,

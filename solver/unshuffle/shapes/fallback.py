@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from unshuffle.algebra.size import Size
+from unshuffle.algebra.size import Size, nominal
 from unshuffle.shapes.site import Facts, Site
 from unshuffle.shapes.symbols import NOMINAL, Symbols
 
@@ -17,9 +17,12 @@ def inferred(site: Site, symbols: Symbols) -> list[Facts]:
         found = types.get(f"y{index}", onnx.TypeProto()).tensor_type
         facts = declared(value, symbols) if not found.elem_type else Facts(ir.DataType(found.elem_type))
         if found.HasField("shape"):
+            dims, like = found.shape.dim, site.input(0).shape if site.has(0) else None
+            # The best guess at an unknown extent is the input's.
+            guesses = map(nominal, like) if like and len(like) == len(dims) else [NOMINAL] * len(dims)
             shape = (
-                dim.dim_value if dim.HasField("dim_value") else named.get(dim.dim_param) or symbols.fresh()
-                for dim in found.shape.dim
+                dim.dim_value if dim.HasField("dim_value") else named.get(dim.dim_param) or symbols.fresh(guess)
+                for dim, guess in zip(dims, guesses, strict=True)
             )
             facts = facts._replace(shape=tuple(shape))
         results.append(facts)
@@ -47,10 +50,8 @@ def _ask_onnx(site: Site, named: dict[str, Size]) -> dict[str, onnx.TypeProto]:
         if facts.dtype is None:
             return {}
         named.update({f"s{hash(extent)}": extent for extent in facts.shape or ()})
-        dims = facts.shape and [
-            extent if isinstance(extent, int) else f"s{hash(extent)}" for extent in facts.shape
-        ]
-        types[f"x{index}"] = onnx.helper.make_tensor_type_proto(facts.dtype, dims)
+        dims = [extent if isinstance(extent, int) else f"s{hash(extent)}" for extent in facts.shape or ()]
+        types[f"x{index}"] = onnx.helper.make_tensor_type_proto(facts.dtype, None if facts.shape is None else dims)
         if facts.contents is not None and all(isinstance(size, int) for size in facts.contents.flat):
             data[f"x{index}"] = onnx.numpy_helper.from_array(np.array(facts.contents, facts.dtype.numpy()))
     proto = onnx.NodeProto(

@@ -16,10 +16,8 @@ from unshuffle.shapes.operators import SHAPES, replaced
 from unshuffle.shapes.signatures import objection
 from unshuffle.shapes.site import MAX_CONTENTS, Facts, Site, Unknown, positive
 from unshuffle.shapes.symbols import NOMINAL, Symbols
+from unshuffle.shapes.twins import RANDOM, Twins
 
-RANDOM = frozenset(
-    ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli")
-)
 _COUNTING = (ir.DataType.INT64, ir.DataType.INT32, ir.DataType.BOOL)
 # A missing or anonymous extent is a new unknown each time.
 _ANONYMOUS = (None, "", "?", "-1")
@@ -35,6 +33,8 @@ class Scope:
     facts: dict[ir.Value, Facts] = field(default_factory=dict)
     sites: list[Site] = field(default_factory=list)
     bodies: dict[ir.Node, list[Scope]] = field(default_factory=dict)
+    # For a node that repeats an earlier one, that one.
+    twins: dict[ir.Node, Site] = field(default_factory=dict)
 
     def walk(self) -> Iterator[Scope]:
         """Every scope within this one, bodies before the graph that holds them."""
@@ -101,7 +101,7 @@ def _stored(tensor: ir.TensorProtocol) -> Facts:
 
 
 def _run(scope: Scope) -> Scope:
-    facts, symbols = scope.facts, scope.symbols
+    facts, symbols, twins = scope.facts, scope.symbols, Twins()
     for value in scope.graph.initializers.values():
         if value not in facts and value.const_value is not None:
             facts[value] = _stored(value.const_value)
@@ -112,7 +112,10 @@ def _run(scope: Scope) -> Scope:
 
     for node in scope.graph:
         site = Site(node, scope.opset, [None if value is None else current(value) for value in node.inputs])
-        site.outputs = _outputs(site, scope)
+        if node.op_type != "Constant" and not graphs_of(node) and (first := twins.earlier(site)):
+            scope.twins[node], site.outputs = first, first.outputs
+        else:
+            site.outputs = _outputs(site, scope)
         facts.update(zip(node.outputs, site.outputs, strict=True))
         scope.sites.append(site)
     if symbols.learnt:
@@ -128,7 +131,8 @@ def _mapped(facts: Facts, function: Callable[[Size], Size]) -> Facts:
         return facts
     contents = facts.contents
     if contents is not None:
-        contents = np.array([function(size) for size in contents.flat], object).reshape(contents.shape)
+        sizes: list[Size] = contents.ravel().tolist()
+        contents = np.array(list(map(function, sizes)), np.object_).reshape(contents.shape)
     return facts._replace(shape=tuple(map(function, facts.shape)), contents=contents)
 
 
@@ -150,12 +154,16 @@ def _outputs(site: Site, scope: Scope) -> list[Facts]:
     if len(shapes) != len(node.outputs):
         return [facts._replace(constant=constant) for facts in fallback.inferred(site, symbols)]
     site.outputs = [Facts(_dtype(site, index), shape, None, constant) for index, shape in enumerate(shapes)]
-    result, size = site.outputs[0], product(shapes[0])
-    if op_type in CONTENTS and result.dtype in _COUNTING and isinstance(size, int) and size <= MAX_CONTENTS:
+    sizes = list(map(product, shapes))
+    small = all(isinstance(size, int) and size <= MAX_CONTENTS for size in sizes)
+    if op_type in CONTENTS and small and site.outputs[0].dtype in _COUNTING:
         # NumPy raises ValueError where the model's own shapes do not fit.
         with suppress(Unknown, ValueError):
-            contents = np.array(CONTENTS[op_type](site, symbols), object)
-            return [result._replace(contents=contents.reshape([nominal(extent) for extent in shapes[0]]))]
+            found = CONTENTS[op_type](site, symbols)
+            return [
+                facts._replace(contents=np.array(each, object).reshape(list(map(nominal, shape))))
+                for facts, shape, each in zip(site.outputs, shapes, found if op_type == "Split" else [found], strict=True)
+            ]
     return list(site.outputs)
 
 

@@ -191,9 +191,9 @@ def _windowed(site: Site, symbols: Symbols) -> list[Shape]:
         raise Unknown("the window does not fit the input")
     if weights:
         symbols.equate(shape[1], weights[1] * site.attribute("group", 1))
-    extents = []
+    extents: list[Size] = []
     for axis, extent in enumerate(shape[2:]):
-        step, span = steps[axis], (kernel[axis] - 1) * gaps[axis] + 1
+        step, span = steps[axis], (nominal(kernel[axis]) - 1) * gaps[axis] + 1
         slack = -1 if padding.startswith("SAME") else pads[axis] + pads[axis + count] - span
         # Runtimes and opsets disagree on these.
         odd = site.attribute("ceil_mode") or (padding.startswith("SAME") and gaps[axis] > 1)
