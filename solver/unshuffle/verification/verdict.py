@@ -1,0 +1,191 @@
+"""The order of the checks, and what their outcomes amount to."""
+
+from __future__ import annotations
+
+import itertools
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx_ir as ir
+
+from unshuffle.algebra.size import Product
+from unshuffle.errors import InputError, MismatchError, UnverifiableError
+from unshuffle.shapes.inference import Scope, infer
+from unshuffle.shapes.site import Facts
+from unshuffle.shapes.symbols import NOMINAL
+from unshuffle.verification import foreign, samples
+from unshuffle.verification.matching import Claim, Matching, fed, match
+from unshuffle.verification.regions import Refuted, Regions
+from unshuffle.verification.runtime import Array, Arrays, RunError, Runtime
+from unshuffle.verification.whole import Sample, check_interface, check_runs, sizes
+
+# How many bytes of compared values are held at once. Their operands and copies take a few times as much.
+_BATCH = 1 << 29
+
+
+@dataclass(frozen=True)
+class Verdict:
+    values: int
+    """How many values were compared."""
+    sizes: int
+    """At how many input sizes the whole models ran."""
+    obstacle: str | None = None
+    """Why the original could not be run, if it could not."""
+
+    def __str__(self) -> str:
+        values = f"{self.values} value{'s' * (self.values != 1)}"
+        if self.obstacle:
+            return f"{values} on generated data only, since the original cannot be run"
+        return f"{values} at {self.sizes} size{'s' * (self.sizes != 1)}" if self.values else "no node changed"
+
+
+def compare(
+    original: ir.Model, optimized: ir.Model, inputs: Mapping[str, Array] | None = None, strict: bool = False
+) -> Verdict:
+    """Raises MismatchError if the models differ, and UnverifiableError if a changed node cannot be run.
+
+    `strict` promises that a value which keeps its name keeps its meaning. So does any origin in `optimized`.
+    """
+    check_interface(original.graph, optimized.graph)
+    given = None if inputs is None else samples.admit(original.graph, inputs)
+    facts = _facts(infer(original, _guess(*samples.LADDERS[0][0])))
+    ignored: set[ir.Value] = set()
+    matching = match(original.graph, optimized.graph, facts, ignored)
+    if not matching.claims:
+        return Verdict(0, 0)
+    strict = strict or any(claim.origin for claim in matching.cuts.values())
+    if not strict and (ignored := foreign.misshapen(matching, _facts(infer(optimized)))):
+        matching = match(original.graph, optimized.graph, facts, ignored)
+    with tempfile.TemporaryDirectory(prefix="unshuffle-") as folder:
+        runtimes = Runtime(original, Path(folder)), Runtime(optimized, Path(folder))
+        for attempt in itertools.count():
+            try:
+                runs, obstacle = _check_claims(original, matching, runtimes, given)
+                break
+            except Refuted as refuted:
+                if strict:
+                    raise MismatchError(next(iter(refuted.failures.values()))) from None
+                ignored |= foreign.reused(matching, refuted.failures, attempt)
+                matching = match(original.graph, optimized.graph, facts, ignored)
+        check_runs((original, optimized), runtimes, facts, runs)
+    return Verdict(sum(map(len, matching.claims.values())), len(runs), obstacle)
+
+
+def _check_claims(
+    original: ir.Model, matching: Matching, runtimes: tuple[Runtime, Runtime], given: Arrays | None
+) -> tuple[list[Sample], str | None]:
+    runs: list[Sample] = []
+    obstacle = None
+    for claims in _batches(matching.claims.get(original.graph, []), matching.facts):
+        regions = Regions(matching, claims, *runtimes)
+        if obstacle is None:
+            try:
+                runs = _on_real_values(original.graph, matching.facts, regions, runtimes[0], given, runs)
+            except RunError as error:
+                obstacle = str(error)
+        if obstacle and claims:
+            _on_facts(original, original.graph, regions, obstacle)
+    # No run shows the values inside a body, and none takes every branch.
+    for graph in matching.claims:
+        for claims in _batches(matching.claims[graph], matching.facts) if graph is not original.graph else ():
+            _on_facts(original, graph, Regions(matching, claims, *runtimes), None)
+    return runs, obstacle
+
+
+def _on_real_values(
+    graph: ir.Graph,
+    facts: Mapping[ir.Value, Facts],
+    regions: Regions,
+    runtime: Runtime,
+    given: Arrays | None,
+    known: list[Sample],
+) -> list[Sample]:
+    """Checks the regions on the inputs of the `known` runs, or else on any that the original accepts."""
+    inputs = {value: facts[value] for value in fed(graph)}
+    wanted = {
+        value: value.dtype if isinstance(value.type, ir.TensorType) else None for value in graph.outputs
+    }
+    wanted |= {value: dtype for value, dtype in regions.leaves.items() if value not in inputs}
+    program = runtime.part(wanted, {value: each.dtype for value, each in inputs.items() if each.dtype})
+    runs: list[Sample] = []
+    errors: list[RunError] = []
+
+    def accepts(feeds: Arrays) -> bool:
+        try:
+            values = program(feeds) | feeds
+            leaves = {value: values[value] for value in regions.leaves}
+            regions.check(leaves, sizes(feeds))
+        except RunError as error:
+            errors.append(error)
+            return False
+        runs.append(Sample(feeds, [values[value] for value in graph.outputs]))
+        if len(runs) == 1:
+            leaves, values = regions.scrambled(leaves), {}
+            with suppress(RunError):
+                regions.check(leaves, f"on generated values {sizes(feeds)}")
+        return True
+
+    if known:
+        if not all(accepts(run.inputs) for run in known):
+            raise errors[0]
+        return known
+    if given is not None and not accepts(given):
+        raise InputError(f"the original does not run on the given inputs: {errors[0]}")
+    if given is None or any(
+        isinstance(size, Product) for each in inputs.values() for size in each.shape or ()
+    ):
+        samples.explore(graph, inputs, accepts)
+    if not runs:
+        raise errors[0] if errors else RunError("the shapes of its inputs are unknown")
+    return runs
+
+
+def _on_facts(original: ir.Model, graph: ir.Graph, regions: Regions, obstacle: str | None) -> None:
+    """Checks the regions on values that fit the inferred shapes, at each size where the original runs."""
+    errors: list[RunError] = []
+    seen: dict[object, bool] = {}
+
+    def accepts(rung: tuple[int, ...]) -> bool:
+        leaves = samples.imagine(regions.leaves, _facts(infer(original, _guess(*rung)), graph))
+        if (key := tuple(array.shape for array in leaves.values())) not in seen:
+            try:
+                regions.check(leaves, f"on generated values {sizes(leaves)}")
+                seen[key] = True
+            except RunError as error:
+                errors.append(error)
+                seen[key] = False
+        return seen[key]
+
+    # Unexplained sizes are nominal, so the last resort is to make all others agree with them.
+    if not sum(any(map(accepts, ladder)) for ladder in samples.LADDERS) and not accepts((NOMINAL,)):
+        cause = f"the original cannot be run ({obstacle}), nor" if obstacle else f"body '{graph.name}' hides"
+        raise UnverifiableError(
+            f"{cause} its changed nodes, which do not run on generated values ({errors[0]}); use "
+            + "--inputs FILE.npz or " * bool(obstacle)
+            + "--no-verify"
+        )
+
+
+def _guess(batch: int, *others: int) -> Callable[[int], int]:
+    turns = itertools.cycle(others or [batch])
+    return lambda axis: next(turns) if axis else batch
+
+
+def _facts(root: Scope, graph: ir.Graph | None = None) -> dict[ir.Value, Facts]:
+    """Of every value. Captures are as `graph` sees them, or else as their own graph does."""
+    scopes = sorted(root.walk(), key=lambda scope: scope.graph is graph)
+    return {value: facts for scope in scopes for value, facts in scope.facts.items()}
+
+
+def _batches(claims: list[Claim], facts: Mapping[ir.Value, Facts]) -> Iterator[list[Claim]]:
+    """At least one, even if it is empty."""
+    start = held = 0
+    for index, claim in enumerate(claims):
+        if held > _BATCH:
+            yield claims[start:index]
+            start, held = index, 0
+        held += facts.get(claim.source, Facts()).bytes
+    yield claims[start:]
