@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from unshuffle.origin import Origin, parse
-from unshuffle.shapes.inference import RANDOM, graphs_of
+from unshuffle.shapes.inference import graphs_of
 from unshuffle.shapes.site import Facts
+from unshuffle.shapes.twins import RANDOM
+from unshuffle.verification.runtime import fed
 
 
 class Claim(NamedTuple):
@@ -80,11 +82,6 @@ def match(
 
     pair(original, optimized, {})
     return matching
-
-
-def fed(graph: ir.Graph) -> list[ir.Value]:
-    """The inputs that have no default."""
-    return [value for value in graph.inputs if value.const_value is None]
 
 
 def is_opaque(node: ir.Node) -> bool:

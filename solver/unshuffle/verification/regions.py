@@ -14,7 +14,8 @@ from unshuffle.shapes.site import Facts
 from unshuffle.verification import samples
 from unshuffle.verification.closeness import VIEWS, Tolerance, difference, rounding, tolerance
 from unshuffle.verification.matching import Claim, Matching, is_opaque
-from unshuffle.verification.runtime import Array, Arrays, Program, RunError, Runtime, operands, upstream
+from unshuffle.verification.runtime import Array, Arrays, Program, Runtime, operands, upstream
+from unshuffle.verification.session import RunError
 
 _NUDGES = 6
 

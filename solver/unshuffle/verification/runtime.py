@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
-import re
+import itertools
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,16 +16,16 @@ from numpy.typing import NDArray
 from unshuffle.files import write_scratch
 from unshuffle.files.skeleton import subgraphs
 from unshuffle.shapes.inference import captures, graphs_of
+from unshuffle.verification.session import RunError, Worker, load
 
 Array: TypeAlias = NDArray[Any]
 Arrays: TypeAlias = dict[ir.Value, Array]
 Program: TypeAlias = Callable[[Mapping[ir.Value, Array]], Arrays]
 
-_FATAL = 4
 
-
-class RunError(Exception):
-    """ONNX Runtime refused a model or its inputs."""
+def fed(graph: ir.Graph) -> list[ir.Value]:
+    """The inputs that have no default."""
+    return [value for value in graph.inputs if value.const_value is None]
 
 
 def operands(node: ir.Node) -> list[ir.Value]:
@@ -64,7 +64,8 @@ class Runtime:
         self._nodes: dict[ir.Node, tuple[int, onnx.NodeProto]] = {}
         self._weights: dict[ir.Value, onnx.TensorProto] = {}
         self._index(model.graph, self._proto.graph)
-        self._model = model
+        self.graph = model.graph
+        self._serials = itertools.count()
 
     def _index(self, graph: ir.Graph, proto: onnx.GraphProto) -> None:
         self._weights.update((graph.initializers[tensor.name], tensor) for tensor in proto.initializer)
@@ -97,24 +98,28 @@ class Runtime:
             output = graph.output.add(name=names.get(value, value.name))
             if dtype is not None:
                 output.type.tensor_type.elem_type = dtype
-        return self._load(proto, [value for value in leaves if value in cuts], list(wanted), optimize=False)
+        return self._load(proto, [value for value in leaves if value in cuts], list(wanted))
 
-    def whole(self, optimize: bool) -> Program:
-        proto, graph = onnx.ModelProto(), self._model.graph
+    def whole(self, optimize: bool, worker: Worker | None) -> Program:
+        proto = onnx.ModelProto()
         proto.CopyFrom(self._proto)
-        inputs = [value for value in graph.inputs if value.const_value is None]
-        return self._load(proto, inputs, list(graph.outputs), optimize)
+        return self._load(proto, fed(self.graph), list(self.graph.outputs), optimize, worker)
 
     def _load(
-        self, proto: onnx.ModelProto, inputs: list[ir.Value], outputs: list[ir.Value], optimize: bool
+        self,
+        proto: onnx.ModelProto,
+        inputs: list[ir.Value],
+        outputs: list[ir.Value],
+        optimize: bool = False,
+        worker: Worker | None = None,
     ) -> Program:
         if not outputs:
             return lambda feeds: {}
         widened = _widen(proto.graph)
         names = [output.name for output in proto.graph.output]
-        path = self._path.with_name("part.onnx")
+        path = self._path.with_name(f"{next(self._serials)}.onnx")
         path.write_bytes(proto.SerializeToString())
-        session = _guarded(_session, path, optimize)
+        session = partial(worker.run, str(path), optimize) if worker else load(str(path), optimize)
 
         def feed(name: Any, array: Array) -> tuple[str, Array]:
             return (f"{name} (fed)", array.astype(np.float32)) if name in widened else (name, array)
@@ -122,7 +127,7 @@ class Runtime:
         def run(feeds: Mapping[ir.Value, Array]) -> Arrays:
             if missing := [value.name for value in inputs if value not in feeds]:
                 raise RunError(f"nothing is known of the shape of '{missing[0]}'")
-            results = _guarded(session.run, names, dict(feed(value.name, feeds[value]) for value in inputs))
+            results = session(names, dict(feed(value.name, feeds[value]) for value in inputs))
             return dict(zip(outputs, results, strict=True))
 
         return run
@@ -145,28 +150,3 @@ def _widen(graph: onnx.GraphProto) -> set[str]:
         graph.node.append(onnx.helper.make_node("Cast", [info.name], [name], to=onnx.TensorProto.FLOAT))
         info.name, info.type.tensor_type.elem_type = name, onnx.TensorProto.FLOAT
     return widened
-
-
-def _session(path: Path, optimize: bool) -> Any:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime as ort
-
-    ort.set_default_logger_severity(_FATAL)
-    options = ort.SessionOptions()
-    options.log_severity_level = _FATAL
-    if not optimize:
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    # A session runs only a few times, and takes turns with others.
-    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-    options.add_session_config_entry("session.disable_prepacking", "1")
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return ort.InferenceSession(str(path), options, ["CPUExecutionProvider"], enable_fallback=False)
-
-
-def _guarded(function: Callable[..., Any], *arguments: Any) -> Any:
-    try:
-        return function(*arguments)
-    except Exception as error:  # ONNX Runtime's errors have no other common base.
-        # Its messages carry our scratch path and the signatures of its own functions.
-        noise = r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|/\S+:\d+ .*?\)( const)? "
-        raise RunError(" ".join(re.sub(noise, "", str(error)).split())[:300]) from error

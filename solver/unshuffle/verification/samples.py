@@ -13,8 +13,7 @@ import onnx_ir as ir
 from unshuffle.algebra.size import Symbol, factors, nominal
 from unshuffle.errors import InputError
 from unshuffle.shapes.site import Facts
-from unshuffle.verification.matching import fed
-from unshuffle.verification.runtime import Array, Arrays
+from unshuffle.verification.runtime import Array, Arrays, fed
 
 # Ladders of attempts: a batch size, then the other sizes in turn. The first leaves room to halve an image
 # five times and keep its axes apart, and the second is small and odd.
@@ -24,37 +23,41 @@ LADDERS = (
 )
 _MOST_ELEMENTS = 1 << 22
 _MOST_EDGES = 4
-# Given an empty tensor, ONNX Runtime's kernels for these can kill the process.
-_FRAGILE = frozenset(("LSTM", "GRU", "RNN", "ConvTranspose", "InstanceNormalization", "STFT", "Unique"))
 _POOL = 1_000_003  # A prime, so that no axis lines up with the period.
 
 _Sizes = dict[Symbol, int]
 
 
-def explore(graph: ir.Graph, facts: Mapping[ir.Value, Facts], accepts: Callable[[Arrays], bool]) -> None:
-    """Offers guesses for the inputs with these facts: two ordinary sizes, then sizes of 1 and of 0."""
+def explore(facts: Mapping[ir.Value, Facts], accepts: Callable[[Arrays], bool]) -> list[Arrays]:
+    """Offers guesses for the inputs with these facts, until two ordinary sizes and sizes of 1 are accepted.
+
+    Gives guesses with sizes of 0, which are not safe to offer.
+    """
     if any(each.shape is None or each.dtype is None for each in facts.values()):
-        return
+        return []
     shapes = {value: [factors(size) for size in each.shape or ()] for value, each in facts.items()}
     units = {symbol: unit for shape in shapes.values() for unit, symbols in shape for symbol in symbols}
     batches = {symbol for shape in shapes.values() for _, symbols in shape[:1] for symbol in symbols}
     # Where the batch has no name and is not the first axis, it is still likely the first that varies.
     leading = {next((each[0] for _, each in shape if each), None) for shape in shapes.values()}
-    tried: dict[tuple[int, ...], bool] = {}
+    lows = (0,) if all(map(is_data, facts.values())) else (0, 1)
+    tried: dict[tuple[tuple[int, ...], ...], bool] = {}
+
+    def extents(sizes: _Sizes) -> tuple[tuple[int, ...], ...]:
+        # An axis that is declared empty has a symbol too.
+        return tuple(
+            tuple(unit * math.prod(sizes[s] * bool(s.nominal) for s in symbols) for unit, symbols in shape)
+            for shape in shapes.values()
+        )
+
+    def draw(sizes: _Sizes, low: int) -> Arrays:
+        both = enumerate(zip(facts, extents(sizes), strict=True))
+        return {value: generate(facts[value], shape, seed, low) for seed, (value, shape) in both}
 
     def offer(sizes: _Sizes) -> bool:
-        if (key := tuple(sizes.values())) not in tried:
-            extents = {
-                value: [unit * math.prod(sizes[s] for s in symbols) for unit, symbols in shape]
-                for value, shape in shapes.items()
-            }
-            fits = not sizes or all(math.prod(shape) <= _MOST_ELEMENTS for shape in extents.values())
-            tried[key] = fits and any(
-                accepts(
-                    {v: generate(facts[v], shape, i, low) for i, (v, shape) in enumerate(extents.items())}
-                )
-                for low in ((0, 1) if any(not is_data(each) for each in facts.values()) else (0,))
-            )
+        if (key := extents(sizes)) not in tried:
+            fits = max(sizes.values(), default=1) == 1 or max(map(math.prod, key)) <= _MOST_ELEMENTS
+            tried[key] = fits and any(accepts(draw(sizes, low)) for low in lows)
         return tried[key]
 
     def attempts(batch: int, *others: int) -> Iterator[_Sizes]:
@@ -69,13 +72,17 @@ def explore(graph: ir.Graph, facts: Mapping[ir.Value, Facts], accepts: Callable[
         for pair in itertools.combinations(lengths, 2):
             yield from (sizes | {s: sizes[pair[0]] + sizes[pair[1]]} for s in lengths if s not in pair)
 
+    def edges(symbol: Symbol, edge: int) -> Iterator[_Sizes]:
+        return (sizes for sizes in sums(base | {symbol: edge}) if sizes[symbol] == edge)
+
     base = dict.fromkeys(units, 1)
     for ladder in LADDERS:
         base = next((sizes for rung in ladder for sizes in attempts(*rung) if offer(sizes)), base)
     any(map(offer, sums(dict.fromkeys(units, 1))))
-    is_fragile = any(node.domain or node.op_type in _FRAGILE for node in graph.all_nodes())
-    for edge, symbol in itertools.product([1] if is_fragile else [1, 0], list(units)[:_MOST_EDGES]):
-        any(offer(sizes) for sizes in sums(base | {symbol: edge}) if sizes[symbol] == edge)
+    varied = list(units)[:_MOST_EDGES]
+    for symbol in varied:
+        any(map(offer, edges(symbol, 1)))
+    return [draw(sizes, 0) for symbol in varied for sizes in edges(symbol, 0)]
 
 
 def is_data(facts: Facts) -> bool:

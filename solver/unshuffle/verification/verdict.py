@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -17,9 +18,10 @@ from unshuffle.shapes.inference import Scope, infer
 from unshuffle.shapes.site import Facts
 from unshuffle.shapes.symbols import NOMINAL
 from unshuffle.verification import foreign, samples
-from unshuffle.verification.matching import Claim, Matching, fed, match
+from unshuffle.verification.matching import Claim, Matching, match
 from unshuffle.verification.regions import Refuted, Regions
-from unshuffle.verification.runtime import Array, Arrays, RunError, Runtime
+from unshuffle.verification.runtime import Array, Arrays, Runtime, fed
+from unshuffle.verification.session import RunError
 from unshuffle.verification.whole import Sample, check_interface, check_runs, sizes
 
 # How many bytes of compared values are held at once. Their operands and copies take a few times as much.
@@ -42,6 +44,13 @@ class Verdict:
         return f"{values} at {self.sizes} size{'s' * (self.sizes != 1)}" if self.values else "no node changed"
 
 
+class _Runs(NamedTuple):
+    samples: list[Sample]
+    # Inputs with sizes of 0, not tried yet.
+    empties: list[Arrays]
+    obstacle: str | None = None
+
+
 def compare(
     original: ir.Model, optimized: ir.Model, inputs: Mapping[str, Array] | None = None, strict: bool = False
 ) -> Verdict:
@@ -60,87 +69,79 @@ def compare(
     if not strict and (ignored := foreign.misshapen(matching, _facts(infer(optimized)))):
         matching = match(original.graph, optimized.graph, facts, ignored)
     with tempfile.TemporaryDirectory(prefix="unshuffle-") as folder:
-        runtimes = Runtime(original, Path(folder)), Runtime(optimized, Path(folder))
+        old, new = Runtime(original, Path(folder)), Runtime(optimized, Path(folder))
         for attempt in itertools.count():
             try:
-                runs, obstacle = _check_claims(original, matching, runtimes, given)
+                runs = _check_claims(original, matching, old, new, given)
                 break
             except Refuted as refuted:
                 if strict:
                     raise MismatchError(next(iter(refuted.failures.values()))) from None
                 ignored |= foreign.reused(matching, refuted.failures, attempt)
                 matching = match(original.graph, optimized.graph, facts, ignored)
-        check_runs((original, optimized), runtimes, facts, runs)
-    return Verdict(sum(map(len, matching.claims.values())), len(runs), obstacle)
+        empties = check_runs(old, new, facts, runs.samples, runs.empties)
+    return Verdict(sum(map(len, matching.claims.values())), len(runs.samples) + empties, runs.obstacle)
 
 
 def _check_claims(
-    original: ir.Model, matching: Matching, runtimes: tuple[Runtime, Runtime], given: Arrays | None
-) -> tuple[list[Sample], str | None]:
-    runs: list[Sample] = []
-    obstacle = None
+    original: ir.Model, matching: Matching, old: Runtime, new: Runtime, given: Arrays | None
+) -> _Runs:
+    runs = None
     for claims in _batches(matching.claims.get(original.graph, []), matching.facts):
-        regions = Regions(matching, claims, *runtimes)
-        if obstacle is None:
+        regions = Regions(matching, claims, old, new)
+        if runs is None or not runs.obstacle:
             try:
-                runs = _on_real_values(original.graph, matching.facts, regions, runtimes[0], given, runs)
+                runs = _on_real_values(old, matching.facts, regions, given, runs)
             except RunError as error:
-                obstacle = str(error)
-        if obstacle and claims:
-            _on_facts(original, original.graph, regions, obstacle)
+                runs = _Runs([], [], str(error))
+        if runs.obstacle and claims:
+            _on_facts(original, original.graph, regions, runs.obstacle)
     # No run shows the values inside a body, and none takes every branch.
     for graph in matching.claims:
         for claims in _batches(matching.claims[graph], matching.facts) if graph is not original.graph else ():
-            _on_facts(original, graph, Regions(matching, claims, *runtimes), None)
-    return runs, obstacle
+            _on_facts(original, graph, Regions(matching, claims, old, new), None)
+    assert runs is not None
+    return runs
 
 
 def _on_real_values(
-    graph: ir.Graph,
-    facts: Mapping[ir.Value, Facts],
-    regions: Regions,
-    runtime: Runtime,
-    given: Arrays | None,
-    known: list[Sample],
-) -> list[Sample]:
+    old: Runtime, facts: Mapping[ir.Value, Facts], regions: Regions, given: Arrays | None, known: _Runs | None
+) -> _Runs:
     """Checks the regions on the inputs of the `known` runs, or else on any that the original accepts."""
-    inputs = {value: facts[value] for value in fed(graph)}
-    wanted = {
-        value: value.dtype if isinstance(value.type, ir.TensorType) else None for value in graph.outputs
-    }
+    inputs = {value: facts[value] for value in fed(old.graph)}
+    wanted = {v: v.dtype if isinstance(v.type, ir.TensorType) else None for v in old.graph.outputs}
     wanted |= {value: dtype for value, dtype in regions.leaves.items() if value not in inputs}
-    program = runtime.part(wanted, {value: each.dtype for value, each in inputs.items() if each.dtype})
+    program = old.part(wanted, {value: each.dtype for value, each in inputs.items() if each.dtype})
     runs: list[Sample] = []
     errors: list[RunError] = []
 
     def accepts(feeds: Arrays) -> bool:
         try:
-            values = program(feeds) | feeds
-            leaves = {value: values[value] for value in regions.leaves}
+            leaves = program(feeds) | feeds
+            outputs = {value: leaves[value] for value in old.graph.outputs}
+            leaves = {value: leaves[value] for value in regions.leaves}
             regions.check(leaves, sizes(feeds))
         except RunError as error:
             errors.append(error)
             return False
-        runs.append(Sample(feeds, [values[value] for value in graph.outputs]))
+        runs.append(Sample(feeds, outputs))
         if len(runs) == 1:
-            leaves, values = regions.scrambled(leaves), {}
+            leaves = regions.scrambled(leaves)
             with suppress(RunError):
                 regions.check(leaves, f"on generated values {sizes(feeds)}")
         return True
 
     if known:
-        if not all(accepts(run.inputs) for run in known):
+        if not all(accepts(sample.inputs) for sample in known.samples):
             raise errors[0]
         return known
     if given is not None and not accepts(given):
         raise InputError(f"the original does not run on the given inputs: {errors[0]}")
-    if given is None or any(
-        isinstance(size, Product) for each in inputs.values() for size in each.shape or ()
-    ):
-        samples.explore(graph, inputs, accepts)
+    is_dynamic = any(isinstance(size, Product) for each in inputs.values() for size in each.shape or ())
+    empties = samples.explore(inputs, accepts) if given is None or is_dynamic else []
     if not runs:
         raise errors[0] if errors else RunError("the shapes of its inputs are unknown")
-    return runs
+    return _Runs(runs, empties)
 
 
 def _on_facts(original: ir.Model, graph: ir.Graph, regions: Regions, obstacle: str | None) -> None:

@@ -1,8 +1,9 @@
-"""The models from end to end: their interfaces, and a run the way that users will run them."""
+"""The models from end to end: their interfaces, and runs the way that users will run them."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import closing, suppress
 from functools import cache
 from typing import NamedTuple
 
@@ -11,21 +12,21 @@ import onnx_ir as ir
 
 from unshuffle.algebra.size import factors
 from unshuffle.errors import MismatchError
-from unshuffle.shapes.inference import RANDOM
 from unshuffle.shapes.site import Facts
+from unshuffle.shapes.twins import RANDOM
 from unshuffle.verification.closeness import Tolerance, difference, jumps, rounding
-from unshuffle.verification.matching import fed
-from unshuffle.verification.runtime import Array, Arrays, RunError, Runtime
+from unshuffle.verification.runtime import Array, Arrays, Runtime, fed
+from unshuffle.verification.session import RunError, Worker
 
 
 class Sample(NamedTuple):
     """A run of the original."""
 
     inputs: Arrays
-    outputs: list[Array]
+    outputs: Arrays
 
 
-def sizes(inputs: Arrays) -> str:
+def sizes(inputs: Mapping[ir.Value, Array]) -> str:
     shapes = [f"{value.name}={list(array.shape)}" for value, array in inputs.items()]
     return "at " + " ".join(shapes[:4]) + " ..." * (len(shapes) > 4) if shapes else "without inputs"
 
@@ -43,55 +44,56 @@ def check_interface(original: ir.Graph, optimized: ir.Graph) -> None:
 
 
 def check_runs(
-    models: tuple[ir.Model, ir.Model],
-    runtimes: tuple[Runtime, Runtime],
-    facts: Mapping[ir.Value, Facts],
-    samples: list[Sample],
-) -> None:
-    """The optimized model must run wherever the original does, and survive the optimizations that it does."""
-    nodes = list(models[0].graph.all_nodes())
-    is_random = any(node.op_type in RANDOM or (node.op_type == "Dropout" and _trains(node)) for node in nodes)
+    old: Runtime, new: Runtime, facts: Mapping[ir.Value, Facts], samples: list[Sample], empties: list[Arrays]
+) -> int:
+    """The optimized model must run wherever the original does, and survive the optimizations that it does.
+
+    Gives how many of the inputs with `empties` in them the original accepts.
+    """
+    nodes = list(old.graph.all_nodes())
+    is_random = any(
+        node.op_type in RANDOM or (node.op_type == "Dropout" and node.inputs[2:]) for node in nodes
+    )
     is_smooth = not is_random and not any(jumps(node, facts) for node in nodes)
     loose = max(1e-2, 30 * rounding(each.dtype for each in facts.values()))
-    load = cache(lambda side, optimize: runtimes[side].whole(optimize))
+    given = {s for value in fed(old.graph) for size in facts[value].shape or () for s in factors(size)[1]}
+    worker = Worker()
+    load = cache(Runtime.whole)
 
-    def problem(sample: Sample, side: int, optimize: bool, values: bool = is_smooth) -> str | None:
-        graph = models[side].graph
+    def has_sure_shape(output: ir.Value) -> bool:
+        shape = facts.get(output, Facts()).shape
+        return is_smooth or (shape is not None and all(given.issuperset(factors(size)[1]) for size in shape))
+
+    def problem(sample: Sample, runtime: Runtime, optimize: bool, values: bool) -> str | None:
+        is_empty = any(not array.size for array in sample.inputs.values())
         try:
-            results = load(side, optimize)(dict(zip(fed(graph), sample.inputs.values(), strict=True)))
+            program = load(runtime, optimize, worker if is_empty else None)
+            results = program(dict(zip(fed(runtime.graph), sample.inputs.values(), strict=True)))
         except RunError as error:
             return f"fails to run: {error}"
-        for value, source, expected in zip(
-            graph.outputs, models[0].graph.outputs, sample.outputs, strict=True
-        ):
-            got = results[value]
-            if values:
-                found = difference(expected, got, Tolerance(loose), loose**2)
-            elif isinstance(got, np.ndarray) and not is_random and _is_static(facts[source], sample, facts):
-                found = (got.shape != expected.shape and difference(expected, got, Tolerance(0))) or None
-            else:
-                found = None
-            if found:
+        for value, source in zip(runtime.graph.outputs, old.graph.outputs, strict=True):
+            expected, got = sample.outputs[source], results[value]
+            misshapen = isinstance(got, np.ndarray) and got.shape != expected.shape and has_sure_shape(source)
+            if (values or misshapen) and (found := difference(expected, got, Tolerance(loose), loose**2)):
                 return f"gives an output '{value.name}' that {found}"
         return None
 
-    for sample in samples:
-        if (found := problem(sample, 1, True)) is None:
-            continue
-        where = sizes(sample.inputs)
-        # Values that drift apart prove nothing by themselves, since a model can be chaotic.
-        if (plain := problem(sample, 1, False, False)) and not problem(sample, 0, False, False):
-            raise MismatchError(f"{where}, the optimized model {plain}")
-        if not problem(sample, 0, True):
-            blame = "" if problem(sample, 1, False) else " and with ONNX Runtime's optimizations on"
-            raise MismatchError(f"{where}{blame}, the optimized model {found}")
-
-
-def _trains(dropout: ir.Node) -> bool:
-    return len(dropout.inputs) > 2
-
-
-def _is_static(output: Facts, sample: Sample, facts: Mapping[ir.Value, Facts]) -> bool:
-    """Whether the shapes of the inputs, and not their values, decide that of an output."""
-    known = {s for value in sample.inputs for size in facts[value].shape or () for s in factors(size)[1]}
-    return output.shape is not None and all(known.issuperset(factors(size)[1]) for size in output.shape)
+    with closing(worker):
+        accepted = []
+        for inputs in empties:
+            with suppress(RunError):
+                accepted.append(Sample(inputs, load(old, False, worker)(inputs)))
+        for sample in *samples, *accepted:
+            if not (found := problem(sample, new, True, is_smooth)):
+                continue
+            where = sizes(sample.inputs)
+            if plain := problem(sample, new, False, False):
+                if not is_random or not problem(sample, old, False, False):
+                    raise MismatchError(f"{where}, the optimized model {plain}")
+            # Values that drift apart prove nothing if those of the original do so too.
+            elif not problem(sample, old, True, is_smooth):
+                blame = (
+                    "" if problem(sample, new, False, is_smooth) else " and with ONNX Runtime's optimizations"
+                )
+                raise MismatchError(f"{where}{blame}, the optimized model {found}")
+    return len(accepted)

@@ -1,0 +1,99 @@
+"""ONNX Runtime, in this process or in another. The other runs this file, which so imports none of ours."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import re
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from typing import Any, TypeAlias
+
+# From the names of outputs and the inputs by name, to the outputs.
+Session: TypeAlias = Callable[[list[str], dict[str, Any]], list[Any]]
+
+_FATAL = 4
+# Its messages carry our scratch path and the signatures of its own functions.
+_NOISE = r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|\S+\.(cc|h):\d+ .*?\)( const)? "
+
+
+class RunError(Exception):
+    """ONNX Runtime refused a model or its inputs."""
+
+
+def load(path: str, optimize: bool) -> Session:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime as ort
+
+    ort.set_default_logger_severity(_FATAL)
+    options = ort.SessionOptions()
+    options.log_severity_level = _FATAL
+    if not optimize:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # A session runs only a few times, and takes turns with others.
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = _guarded(ort.InferenceSession, path, options, ["CPUExecutionProvider"], enable_fallback=False)
+    return lambda names, feeds: _guarded(session.run, names, feeds)
+
+
+def _guarded(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    try:
+        return function(*arguments, **options)
+    except Exception as error:  # ONNX Runtime's errors have no other common base.
+        raise RunError(" ".join(re.sub(_NOISE, "", str(error)).split())[:300]) from error
+
+
+class Worker:
+    """A process for empty tensors, on which several kernels abort or divide by zero. It starts on demand."""
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def run(self, path: str, optimize: bool, names: list[str], feeds: dict[str, Any]) -> list[Any]:
+        try:
+            self._process = process = self._process or subprocess.Popen(
+                [sys.executable, "-P", __file__],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+            )
+            assert process.stdin and process.stdout
+            pickle.dump((path, optimize, names, feeds), process.stdin)
+            process.stdin.flush()
+            answer: list[Any] | str = pickle.load(process.stdout)
+        except (OSError, EOFError, pickle.UnpicklingError) as error:
+            self.close()
+            raise RunError("ONNX Runtime crashed") from error
+        if isinstance(answer, str):
+            raise RunError(answer)
+        return answer
+
+    def close(self) -> None:
+        if self._process:
+            with suppress(OSError), self._process:
+                self._process.kill()
+        self._process = None
+
+
+def _serve() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    loaded = cache(load)
+    while True:
+        path, optimize, names, feeds = pickle.load(sys.stdin.buffer)
+        try:
+            pickle.dump(loaded(path, optimize)(names, feeds), sys.stdout.buffer)
+        except RunError as error:
+            pickle.dump(str(error), sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    _serve()
