@@ -44,7 +44,9 @@ def session(model, optimized=False):
     options.intra_op_num_threads = 1
     if not optimized:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(
+        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+    )
 
 
 def nodes(graph):
@@ -65,7 +67,9 @@ def assert_same(original, optimized, inputs, tolerance=1e-3, runtime_optimizes=F
         for expected, actual in zip(before.run(None, feed), after.run(None, feed), strict=True):
             assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
             expected, actual = expected.astype(np.float64), actual.astype(np.float64)
-            np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max(initial=1))
+            np.testing.assert_allclose(
+                actual, expected, rtol=0, atol=tolerance * np.abs(expected).max(initial=1)
+            )
 
 
 def check(model, shuffles=None, inputs=None, tolerance=1e-3, **options):

@@ -18,6 +18,8 @@ class Totals:
     shuffles: int
     # At the plan's nominal sizes.
     bytes: int
+    # A shuffle that only moves a batch of 1 reorders nothing, and is not among these.
+    shuffles_at_nominal: int
 
 
 @dataclass(frozen=True)

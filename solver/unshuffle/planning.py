@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from unshuffle import plan
-from unshuffle.algebra.layout import IDENTITY, Layout, shuffle, transposition
+from unshuffle.algebra.layout import IDENTITY, Layout, at_nominal, shuffle, transposition
 from unshuffle.algebra.size import Product, Shape
 from unshuffle.assignment.encoding import Shuffle
 from unshuffle.assignment.solving import Assignment
@@ -18,17 +18,14 @@ class Solved:
     problem: Problem
     assignment: Assignment
 
-    @property
-    def before(self) -> plan.Totals:
-        sites = [site for site, _ in self.problem.shuffles]
-        return plan.Totals(len(sites), sum(site.input(0).bytes for site in sites))
-
 
 def make_plan(graphs: Sequence[Solved], target: Target, objective: str) -> plan.Plan:
     """The main graph is the last."""
     shuffles = [each for graph in graphs for each in _shuffles(graph, target)]
     assignments, scope = [graph.assignment for graph in graphs], graphs[-1].problem.scope
     operators = [operator for graph in graphs for operator in graph.problem.operators]
+    came = [each for graph in graphs for each in graph.problem.shuffles]
+    hidden = sum(s.price.count for each in assignments for s in each.shuffles if not s.reorders_at_nominal)
     extents = (extent for facts in scope.facts.values() for extent in facts.shape or ())
     return plan.Plan(
         target=target.name,
@@ -36,8 +33,12 @@ def make_plan(graphs: Sequence[Solved], target: Target, objective: str) -> plan.
         sizes={
             s.name: s.nominal for extent in extents if isinstance(extent, Product) for s in extent.symbols
         },
-        before=plan.Totals(sum(g.before.shuffles for g in graphs), sum(g.before.bytes for g in graphs)),
-        after=plan.Totals(len(shuffles), sum(each.bytes for each in shuffles)),
+        before=plan.Totals(
+            len(came),
+            sum(site.input(0).bytes for site, _ in came),
+            sum(layout is None or at_nominal(layout) != IDENTITY for _, layout in came),
+        ),
+        after=plan.Totals(len(shuffles), sum(each.bytes for each in shuffles), len(shuffles) - hidden),
         solver=plan.Search(
             status="optimal" if all(each.optimal for each in assignments) else "feasible",
             value=sum(each.value for each in assignments),

@@ -19,6 +19,9 @@ def summary(result: Result, verified: bool) -> str:
         + (" at nominal sizes" if plan.sizes else ""),
         "solver": search + (", with candidates capped" if solver.capped else ""),
     }
+    counts = plan.before.shuffles_at_nominal, plan.after.shuffles_at_nominal
+    if counts != (plan.before.shuffles, plan.after.shuffles):
+        rows["shuffles"] += " ({} -> {} with a batch of 1)".format(*counts)
     if plan.pinned:
         (op_type, reason), _ = (
             kinds := Counter((each.op_type, each.reason) for each in plan.pinned)

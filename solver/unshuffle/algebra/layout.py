@@ -88,6 +88,14 @@ def shuffle(source: Layout, target: Layout) -> Layout | None:
     return compose(inverse(source), target)
 
 
+def is_scattered(perm: Sequence[int]) -> bool:
+    """Whether a Transpose neither copies rows nor moves a single axis, so that it goes element by element."""
+    if not perm or perm[-1] == len(perm) - 1:
+        return False
+    others = ([axis for axis in perm if axis != moved] for moved in (perm[-1], len(perm) - 1))
+    return all(axes != sorted(axes) for axes in others)
+
+
 @lru_cache(maxsize=1 << 16)
 def cut(layout: Layout, shape: Shape) -> tuple[Cut, ...] | None:
     """The layout's pieces in memory order, cut at the boundaries of the axes of `shape`."""

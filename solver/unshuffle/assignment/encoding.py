@@ -28,6 +28,10 @@ class Shuffle(NamedTuple):
     layout: Layout
     price: Price
 
+    @property
+    def reorders_at_nominal(self) -> bool:
+        return at_nominal(self.source) != at_nominal(self.layout)
+
 
 class Encoding:
     def __init__(self, problem: Problem, target: Target) -> None:
@@ -41,9 +45,13 @@ class Encoding:
         self._prices: dict[Root, Price] = {}
         # The shuffles' variables in general, and at nominal sizes.
         self._paid: tuple[dict[int, Price], dict[int, Price]] = {}, {}
+        self._scattered: dict[int, int] = {}
+        self._target = target
         for root in problem.roots:
             uses = (*root.producers, *root.readers)
-            if root.facts.stored is None and any(len(o.options) > 1 or o.options[0].layouts[at] != IDENTITY for o, at in uses):
+            if root.facts.stored is None and any(
+                len(o.options) > 1 or o.options[0].layouts[at] != IDENTITY for o, at in uses
+            ):
                 self._link(root, pricing.price(root, target))
 
     def shuffles(self, measure: str, nominal: bool) -> Sum:
@@ -56,8 +64,11 @@ class Encoding:
         terms.update(self.shuffles(measure, measure != "count"))
         if measure == "cost":
             terms.update(dict.fromkeys(self._switches.values(), 2))
+            terms.update({variable: 2 * cost for variable, cost in self._scattered.items()})
             for operator, variables in self._variables.items():
-                terms.update({v: 2 * option.cost for v, option in zip(variables, operator.options, strict=True)})
+                terms.update(
+                    {v: 2 * option.cost for v, option in zip(variables, operator.options, strict=True)}
+                )
         return {variable: weight for variable, weight in terms.items() if weight}
 
     def forbid_double_shuffles(self, root: Root) -> None:
@@ -65,7 +76,9 @@ class Encoding:
         given = self._given(root)
         for reader in root.readers:
             for layout, needing in self._layouts([reader]).items():
-                apart = [v for source, giving in given.items() if shuffle(source, layout) is None for v in giving]
+                apart = [
+                    v for source, giving in given.items() if shuffle(source, layout) is None for v in giving
+                ]
                 if apart:
                     self.program.require(Counter(needing + apart), most=1)
 
@@ -80,7 +93,12 @@ class Encoding:
         for root, price in self._prices.items():
             source = next((chosen[o].layouts[index] for o, index in root.producers if o in chosen), IDENTITY)
             needs = {chosen[o].layouts[index]: None for o, index in root.readers if o in chosen}
-            shuffles += [Shuffle(root, source, layout, price) for layout in needs if layout != source]
+            slow = price._replace(cost=price.cost + self._surcharge(price))
+            shuffles += [
+                Shuffle(root, source, layout, price if pricing.is_quick(source, layout) else slow)
+                for layout in needs
+                if layout != source
+            ]
         return chosen, shuffles
 
     def _choose_one(self, operator: Operator) -> None:
@@ -119,6 +137,21 @@ class Encoding:
                 nominal = self._pay(needs, lambda layout: alike.get(at_nominal(layout), ()), None)
         for paid, variables in zip(self._paid, (general, nominal), strict=True):
             paid.update(dict.fromkeys(variables, price))
+        quick = {
+            layout: [source for source in given if pricing.is_quick(source, layout)]
+            for each in needs
+            for layout in each
+        }
+        slow = [
+            {layout: each[layout] for layout in each if len(quick[layout]) < len(given)} for each in needs
+        ]
+        variables = self._pay(
+            slow, lambda layout: [v for source in quick[layout] for v in given[source]], None
+        )
+        self._scattered.update(dict.fromkeys(variables, self._surcharge(price)))
+
+    def _surcharge(self, price: Price) -> int:
+        return round(price.bytes * self._target.scattered_shuffle)
 
     def _pay(
         self, needs: list[_Layouts], giving: Callable[[Layout], Sequence[int]], permitted: set[Layout] | None

@@ -10,6 +10,8 @@ from unshuffle.problem.graph import Operator, Option, Problem
 from unshuffle.target import Target
 
 _MEASURES = {"cost": ("cost",), "count": ("count", "bytes", "cost"), "bytes": ("bytes", "count", "cost")}
+# What is compared with the graph as it came: each measure in general, and at nominal sizes.
+_READINGS = (("count", False), ("count", True), ("bytes", False), ("bytes", True))
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,8 @@ def assign(problem: Problem, target: Target, objective: Objective, time_limit: f
     original = best = Assignment(*encoding.decode(program.start))
     # The default is never worse than what came in, by any measure.
     limits = [
-        (terms, max(_as_it_came(problem, measure, nominal), total(terms, program.start)))
-        for measure in ("count", "bytes")
-        for nominal in (False, True)
-        if objective == "cost" and (terms := encoding.shuffles(measure, nominal))
+        (encoding.shuffles(*reading), max(_as_it_came(problem, *reading), _left(original.shuffles, *reading)))
+        for reading in (_READINGS if objective == "cost" else ())
     ]
     for stage, measure in enumerate(_MEASURES[objective] if original.shuffles and problem.shuffles else ()):
         terms = encoding.objective(measure)
@@ -51,13 +51,17 @@ def assign(problem: Problem, target: Target, objective: Objective, time_limit: f
             best = replace(best, value=value // 2, bound=outcome.bound // 2)
         program.start = outcome.values
         program.require(terms, most=value)
-    left = {measure: sum(getattr(each.price, measure) for each in best.shuffles) for measure in ("count", "bytes")}
-    if any(amount < _as_it_came(problem, measure, False) for measure, amount in left.items()):
-        return replace(best, gains=True)
-    return replace(best, chosen=original.chosen, shuffles=original.shuffles)
+    gains = any(_left(best.shuffles, *reading) < _as_it_came(problem, *reading) for reading in _READINGS)
+    return (
+        replace(best, gains=True)
+        if gains
+        else replace(best, chosen=original.chosen, shuffles=original.shuffles)
+    )
 
 
-def _tighten(encoding: Encoding, limits: list[tuple[Sum, int]], values: list[bool], shuffles: list[Shuffle]) -> bool:
+def _tighten(
+    encoding: Encoding, limits: list[tuple[Sum, int]], values: list[bool], shuffles: list[Shuffle]
+) -> bool:
     """Constraints that seldom bind would only slow the relaxation, so each is added once it is broken."""
     doubles = {each.root: None for each in shuffles if shuffle(each.source, each.layout) is None}
     broken = [(terms, limit) for terms, limit in limits if total(terms, values) > limit]
@@ -66,6 +70,10 @@ def _tighten(encoding: Encoding, limits: list[tuple[Sum, int]], values: list[boo
     for terms, limit in broken:
         encoding.program.require(terms, most=limit)
     return bool(doubles or broken)
+
+
+def _left(shuffles: list[Shuffle], measure: str, nominal: bool) -> int:
+    return sum(getattr(each.price, measure) for each in shuffles if not nominal or each.reorders_at_nominal)
 
 
 def _as_it_came(problem: Problem, measure: str, nominal: bool) -> int:

@@ -1,7 +1,5 @@
 """From a graph with its facts to roots, views and operators."""
 
-
-
 from unshuffle.algebra.layout import IDENTITY, compose, cut, inverse
 from unshuffle.problem.graph import Access, Measure, Problem, View
 from unshuffle.rules.table import RULES, view_of

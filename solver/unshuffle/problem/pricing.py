@@ -1,8 +1,9 @@
 """Where a root may be shuffled, and at what cost."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
-from unshuffle.algebra.layout import IDENTITY, Layout
+from unshuffle.algebra.layout import IDENTITY, Layout, is_scattered, shuffle, transposition
 from unshuffle.algebra.size import product
 from unshuffle.problem.graph import Operator, Root
 from unshuffle.rules.pointwise import POINTWISE
@@ -39,6 +40,12 @@ def price(root: Root, target: Target) -> Price:
         return Price(0, 0, target.launch // 16)
     inside = _producer(root) is not None and any(_is_epilogue(*reader) for reader in root.readers)
     return Price(1, size, target.launch + size + (round(size * target.split_fusion) if inside else 0))
+
+
+@lru_cache(maxsize=1 << 16)
+def is_quick(source: Layout, layout: Layout) -> bool:
+    between = shuffle(source, layout)
+    return between is not None and not is_scattered(transposition(between)[1])
 
 
 def permitted(root: Root) -> set[Layout] | None:

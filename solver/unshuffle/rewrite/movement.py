@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from unshuffle.algebra.layout import IDENTITY, Layout, cut, inverse, transposition
+from unshuffle.algebra.layout import IDENTITY, Layout, cut, inverse, is_scattered, transposition
 from unshuffle.algebra.size import Shape, product
 from unshuffle.rewrite.builder import Builder, Tensor
 from unshuffle.rewrite.sizes import SizeWriter
@@ -104,13 +104,14 @@ class Mover:
 
 
 def _permutation(layout: Layout, shape: Shape, wish: Shape) -> tuple[int, ...] | None:
-    """The layout as a permutation of these axes, if it cuts none. Unit axes go where `wish` has them."""
+    """The layout as a quick permutation of these axes, if it is one. Unit axes go where `wish` has them."""
     cuts = cut(layout, shape)
     if cuts is None or any(extent != shape[axis] for axis, _, extent in cuts):
         return None
     places = wish if len(wish) == len(shape) and wish.count(1) == shape.count(1) else shape
     moving, units = (each.axis for each in cuts), (axis for axis, extent in enumerate(shape) if extent == 1)
-    return tuple(next(units if extent == 1 else moving) for extent in places)
+    perm = tuple(next(units if extent == 1 else moving) for extent in places)
+    return None if is_scattered(perm) else perm
 
 
 def _added_units(short: Shape, long: Shape) -> list[int] | None:

@@ -14,6 +14,8 @@ from unshuffle.rules.order import Operand, Order, Part, layouts, respects, uneve
 from unshuffle.rules.rule import Freedom, Overhead, Overheads, Variant
 
 _LANES = 16
+# A symbolic number of rows may be small, as in a decoder.
+_FEW_ROWS = 32
 
 
 class Role(Enum):
@@ -140,26 +142,35 @@ class Contraction(Freedom):
         return len(set(grouping.flipped)) == 1
 
     def _count(self, grouping: Grouping, form: str) -> Overheads:
-        """As a BLAS runs it: the right operand is packed, unless it is one constant matrix."""
-        result, swapped = self.sides[2], grouping.flipped[2]
-        height, width = (nominal(result.volume(parts)) for parts in grouping.matrix(2))
+        """As a BLAS runs it: the right operand is packed, unless it is one constant matrix.
+
+        A convolution keeps its weights packed, and repacks the image instead.
+        """
+        result, convolves = self.sides[2], form == "Conv"
+        swapped = grouping.flipped[2] and not convolves
+        left, right = (1, 0) if swapped else (0, 1)
+        height, width = (
+            nominal(result.volume(parts))
+            for parts in (grouping.rows, grouping.columns)[:: -1 if swapped else 1]
+        )
         count, depth = (
             nominal(result.volume(grouping.batch)),
             nominal(self.sides[0].volume(grouping.contracted)),
         )
-        first, second = (1, 0) if swapped else (0, 1)
-        prepacked = self.constant[second] and self.sides[second].volume(grouping.batch) == 1
         streamed = count * height * depth * self.element_bytes
-        packed = 0 if prepacked else count * depth * width * self.element_bytes
-        flagged = [
-            amount
-            for side, amount in ((first, streamed), (second, packed))
-            if grouping.flipped[side] != swapped
-        ]
+        prepacked = self.constant[right] and self.sides[right].volume(grouping.batch) == 1
+        packed = streamed if convolves else 0 if prepacked else count * depth * width * self.element_bytes
+        transposed = form == "Gemm" and grouping.flipped[left] != swapped
+        rows = result.volume(grouping.rows)
+        per_row = (
+            packed // (rows if isinstance(rows, int) else _FEW_ROWS)
+            if self.constant[right] and not convolves
+            else 0
+        )
         return (
             (Overhead.PRODUCT, count),
-            (Overhead.LEFT_OPERAND, streamed),
             (Overhead.PACKING, packed),
-            (Overhead.TRANSPOSED_OPERAND, sum(flagged)),
+            (Overhead.PACKING_PER_ROW, per_row),
+            (Overhead.TRANSPOSED_LEFT_OPERAND if transposed else Overhead.LEFT_OPERAND, streamed),
             (Overhead.IDLE_LANE, count * height * depth * (-width % _LANES)),
         )

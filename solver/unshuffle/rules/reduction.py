@@ -24,11 +24,13 @@ class _Reducing(Loops):
     def count(self, order: Order) -> Overheads:
         parts = [part for part in order if self.extent(part) != 1]
         kept = [keeps for keeps, _ in groupby(self.holders(part)[-1] for part in parts)]
+        if kept in ([], [True], [False], [True, False]):
+            return super().count(order)
         elements = nominal(product(map(self.extent, parts)))
         return (
             *super().count(order),
-            (Overhead.SCATTERED_REDUCTION, elements if len(kept) > 3 else 0),
-            (Overhead.LOST_FUSION, self.fused_bytes if kept not in ([False], [True, False]) else 0),
+            (Overhead.STRIDED_REDUCTION, elements),
+            (Overhead.LOST_FUSION, self.fused_bytes),
         )
 
 

@@ -19,12 +19,13 @@ class Overhead(StrEnum):
     """Work that depends on the variant. Rules count it and targets price it."""
 
     RUN = "run"  # contiguous runs that a loop is broken into
-    SCATTERED_REDUCTION = "scattered_reduction"  # elements reduced in no regular pattern
+    STRIDED_REDUCTION = "strided_reduction"  # elements reduced along other than the innermost axes
     LOST_FUSION = "lost_fusion"  # bytes through a pattern that runtimes no longer fuse
     PRODUCT = "product"  # matrix products in a batch
     PACKING = "packing"  # bytes of right operands packed at run time
-    TRANSPOSED_OPERAND = "transposed_operand"  # bytes read through a transposition flag
+    PACKING_PER_ROW = "packing_per_row"  # those of weights, over the rows that share the effort
     LEFT_OPERAND = "left_operand"  # bytes of left operands, once for each product
+    TRANSPOSED_LEFT_OPERAND = "transposed_left_operand"  # those read through a transposition flag
     IDLE_LANE = "idle_lane"  # multiplications wasted on columns that do not fill a vector
 
 

@@ -21,7 +21,9 @@ def inferred(site: Site, symbols: Symbols) -> list[Facts]:
             # The best guess at an unknown extent is the input's.
             guesses = map(nominal, like) if like and len(like) == len(dims) else [NOMINAL] * len(dims)
             shape = (
-                dim.dim_value if dim.HasField("dim_value") else named.get(dim.dim_param) or symbols.fresh(guess)
+                dim.dim_value
+                if dim.HasField("dim_value")
+                else named.get(dim.dim_param) or symbols.fresh(guess)
                 for dim, guess in zip(dims, guesses, strict=True)
             )
             facts = facts._replace(shape=tuple(shape))
@@ -51,7 +53,9 @@ def _ask_onnx(site: Site, named: dict[str, Size]) -> dict[str, onnx.TypeProto]:
             return {}
         named.update({f"s{hash(extent)}": extent for extent in facts.shape or ()})
         dims = [extent if isinstance(extent, int) else f"s{hash(extent)}" for extent in facts.shape or ()]
-        types[f"x{index}"] = onnx.helper.make_tensor_type_proto(facts.dtype, None if facts.shape is None else dims)
+        types[f"x{index}"] = onnx.helper.make_tensor_type_proto(
+            facts.dtype, None if facts.shape is None else dims
+        )
         if facts.contents is not None and all(isinstance(size, int) for size in facts.contents.flat):
             data[f"x{index}"] = onnx.numpy_helper.from_array(np.array(facts.contents, facts.dtype.numpy()))
     proto = onnx.NodeProto(

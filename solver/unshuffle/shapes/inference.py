@@ -162,7 +162,9 @@ def _outputs(site: Site, scope: Scope) -> list[Facts]:
             found = CONTENTS[op_type](site, symbols)
             return [
                 facts._replace(contents=np.array(each, object).reshape(list(map(nominal, shape))))
-                for facts, shape, each in zip(site.outputs, shapes, found if op_type == "Split" else [found], strict=True)
+                for facts, shape, each in zip(
+                    site.outputs, shapes, found if op_type == "Split" else [found], strict=True
+                )
             ]
     return list(site.outputs)
 
