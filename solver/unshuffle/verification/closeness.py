@@ -99,6 +99,6 @@ def difference(expected: Any, got: Any, allowed: Tolerance, slack: Array | float
         # Which of a NaN and a number survives arithmetic can depend on their order.
         wrong &= ~(np.isnan(expected) & (np.isnan(got) | bool(allowed.relative)))
     count = int(wrong.sum())
-    if count <= (max(_FLIPS * got.size, got.size > 1) if allowed.flips else 0):
+    if count <= (max(_FLIPS * got.size, got.size >= 16) if allowed.flips else 0):
         return None
     return f"is off by up to {error[wrong].max():.3g} in {count} of {got.size} elements (scale {scale:.3g})"

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from unshuffle.errors import MismatchError
 from unshuffle.shapes.site import Facts
 from unshuffle.verification.matching import Matching
+from unshuffle.verification.runtime import upstream
 
 # Each attempt gets past one more changed node, so after this many all that follows is given up at once.
 _PATIENCE = 4
@@ -35,8 +36,14 @@ def reused(matching: Matching, failures: Mapping[ir.Value, str], attempt: int) -
     however small it has become.
     """
     doubted: set[ir.Value] = set()
+    tainted: set[ir.Value] = set()
     for value, message in failures.items():
         spread = _downstream(value, lambda node: node in matching.unchanged and node.op_type != "Shape")
+        # A region that was fed a value under a false name has not had its chance yet.
+        was_misled = not tainted.isdisjoint(upstream([value], matching.cuts)[1])
+        tainted |= spread
+        if was_misled:
+            continue
         if value not in matching.cuts or any(each.is_graph_output() for each in spread):
             raise MismatchError(message)
         doubted |= spread if attempt < _PATIENCE else _downstream(value, lambda node: True)

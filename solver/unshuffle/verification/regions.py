@@ -21,7 +21,7 @@ _NUDGES = 6
 
 
 class Refuted(Exception):
-    """Claims that failed although the values that their regions read did not, each with how."""
+    """The values whose claims failed, in the order of the graph, each with how."""
 
     def __init__(self, failures: dict[ir.Value, str]) -> None:
         self.failures = failures
@@ -148,16 +148,15 @@ class Regions:
             if problem:
                 failures[value] = f"{_describe(claim)} {problem}, {where}"
         if failures:
-            first = (v for v in failures if failures.keys().isdisjoint(set(self._regions[v][1]) - {v}))
-            raise Refuted({value: failures[value] for value in first})
+            raise Refuted(failures)
 
-    def scrambled(self, leaves: Arrays) -> Arrays:
+    def scrambled(self, leaves: Arrays, turn: int) -> Arrays:
         """Real values can be all zero or all alike, and then any order of them looks right."""
         return {
             value: samples.generate(self._facts(value), array.shape, seed)
             if array.size > 1 and samples.is_data(self._facts(value)) and self._facts(value).contents is None
             else array
-            for seed, (value, array) in enumerate(leaves.items())
+            for seed, (value, array) in enumerate(leaves.items(), turn * len(leaves))
         }
 
     def _tolerance(self, claim: Claim, terms: int) -> Tolerance:

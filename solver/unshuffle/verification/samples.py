@@ -103,7 +103,7 @@ def generate(facts: Facts, shape: Iterable[int], seed: int, low: int = 0) -> Arr
 def _pool(dtype: ir.DataType, low: int) -> Array:
     random = np.random.default_rng(0)
     if dtype.is_floating_point():
-        return (random.random(_POOL, np.float32) * 2 - 1).astype(dtype.numpy())
+        return random.standard_normal(_POOL, np.float32).astype(dtype.numpy())
     if dtype == ir.DataType.STRING:
         return random.choice(np.array(list("abcdefgh"), object), _POOL)
     bounds = (0, 1 << dtype.bitwidth) if dtype.is_integer() and dtype.bitwidth <= 16 else (low, 2)

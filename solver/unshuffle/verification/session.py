@@ -24,11 +24,16 @@ class RunError(Exception):
     """ONNX Runtime refused a model or its inputs."""
 
 
-def load(path: str, optimize: bool) -> Session:
+def _import() -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime as ort
+    import onnxruntime
 
-    ort.set_default_logger_severity(_FATAL)
+    onnxruntime.set_default_logger_severity(_FATAL)
+    return onnxruntime
+
+
+def load(path: str, optimize: bool) -> Session:
+    ort = _import()
     options = ort.SessionOptions()
     options.log_severity_level = _FATAL
     if not optimize:
@@ -49,19 +54,14 @@ def _guarded(function: Callable[..., Any], *arguments: Any, **options: Any) -> A
 
 
 class Worker:
-    """A process for empty tensors, on which several kernels abort or divide by zero. It starts on demand."""
+    """A process for what can abort ONNX Runtime: empty tensors, and its own optimizations."""
 
     def __init__(self) -> None:
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: subprocess.Popen[bytes] | None = _start()
 
     def run(self, path: str, optimize: bool, names: list[str], feeds: dict[str, Any]) -> list[Any]:
         try:
-            self._process = process = self._process or subprocess.Popen(
-                [sys.executable, "-P", __file__],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-            )
+            self._process = process = self._process or _start()
             assert process.stdin and process.stdout
             pickle.dump((path, optimize, names, feeds), process.stdin)
             process.stdin.flush()
@@ -80,11 +80,17 @@ class Worker:
         self._process = None
 
 
+def _start() -> subprocess.Popen[bytes]:
+    command, pipe = [sys.executable, "-P", __file__], subprocess.PIPE
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
+
+
 def _serve() -> None:
     if sys.platform != "win32":
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    _import()  # While the other process is busy.
     loaded = cache(load)
     while True:
         path, optimize, names, feeds = pickle.load(sys.stdin.buffer)

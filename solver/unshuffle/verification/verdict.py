@@ -5,10 +5,11 @@ from __future__ import annotations
 import itertools
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import onnx_ir as ir
 
@@ -21,11 +22,15 @@ from unshuffle.verification import foreign, samples
 from unshuffle.verification.matching import Claim, Matching, match
 from unshuffle.verification.regions import Refuted, Regions
 from unshuffle.verification.runtime import Array, Arrays, Runtime, fed
-from unshuffle.verification.session import RunError
+from unshuffle.verification.session import RunError, Worker
 from unshuffle.verification.whole import Sample, check_interface, check_runs, sizes
 
 # How many bytes of compared values are held at once. Their operands and copies take a few times as much.
 _BATCH = 1 << 29
+_FEW, _TURNS = 1 << 18, 4
+
+# The original's facts, with nominal sizes from a rung of a ladder.
+_Scopes: TypeAlias = Callable[[tuple[int, ...]], Scope]
 
 
 @dataclass(frozen=True)
@@ -60,7 +65,8 @@ def compare(
     """
     check_interface(original.graph, optimized.graph)
     given = None if inputs is None else samples.admit(original.graph, inputs)
-    facts = _facts(infer(original, _guess(*samples.LADDERS[0][0])))
+    scopes: _Scopes = cache(lambda rung: infer(original, _guess(*rung)))
+    facts = _facts(scopes(samples.LADDERS[0][0]))
     ignored: set[ir.Value] = set()
     matching = match(original.graph, optimized.graph, facts, ignored)
     if not matching.claims:
@@ -68,26 +74,26 @@ def compare(
     strict = strict or any(claim.origin for claim in matching.cuts.values())
     if not strict and (ignored := foreign.misshapen(matching, _facts(infer(optimized)))):
         matching = match(original.graph, optimized.graph, facts, ignored)
-    with tempfile.TemporaryDirectory(prefix="unshuffle-") as folder:
+    with tempfile.TemporaryDirectory(prefix="unshuffle-") as folder, closing(Worker()) as worker:
         old, new = Runtime(original, Path(folder)), Runtime(optimized, Path(folder))
         for attempt in itertools.count():
             try:
-                runs = _check_claims(original, matching, old, new, given)
+                runs = _check_claims(scopes, matching, old, new, given)
                 break
             except Refuted as refuted:
                 if strict:
                     raise MismatchError(next(iter(refuted.failures.values()))) from None
                 ignored |= foreign.reused(matching, refuted.failures, attempt)
                 matching = match(original.graph, optimized.graph, facts, ignored)
-        empties = check_runs(old, new, facts, runs.samples, runs.empties)
+        empties = check_runs(old, new, worker, facts, runs.samples, runs.empties)
     return Verdict(sum(map(len, matching.claims.values())), len(runs.samples) + empties, runs.obstacle)
 
 
 def _check_claims(
-    original: ir.Model, matching: Matching, old: Runtime, new: Runtime, given: Arrays | None
+    scopes: _Scopes, matching: Matching, old: Runtime, new: Runtime, given: Arrays | None
 ) -> _Runs:
     runs = None
-    for claims in _batches(matching.claims.get(original.graph, []), matching.facts):
+    for claims in _batches(matching.claims.get(old.graph, []), matching.facts):
         regions = Regions(matching, claims, old, new)
         if runs is None or not runs.obstacle:
             try:
@@ -95,11 +101,11 @@ def _check_claims(
             except RunError as error:
                 runs = _Runs([], [], str(error))
         if runs.obstacle and claims:
-            _on_facts(original, original.graph, regions, runs.obstacle)
+            _on_facts(scopes, old.graph, regions, runs.obstacle)
     # No run shows the values inside a body, and none takes every branch.
     for graph in matching.claims:
-        for claims in _batches(matching.claims[graph], matching.facts) if graph is not original.graph else ():
-            _on_facts(original, graph, Regions(matching, claims, old, new), None)
+        for claims in _batches(matching.claims[graph], matching.facts) if graph is not old.graph else ():
+            _on_facts(scopes, graph, Regions(matching, claims, old, new), None)
     assert runs is not None
     return runs
 
@@ -126,9 +132,11 @@ def _on_real_values(
             return False
         runs.append(Sample(feeds, outputs))
         if len(runs) == 1:
-            leaves = regions.scrambled(leaves)
-            with suppress(RunError):
-                regions.check(leaves, f"on generated values {sizes(feeds)}")
+            # A few elements can agree by chance, and cost little to try again.
+            for turn in range(_TURNS if sum(array.size for array in leaves.values()) < _FEW else 1):
+                leaves = regions.scrambled(leaves, turn)
+                with suppress(RunError):
+                    regions.check(leaves, f"on generated values {sizes(feeds)}")
         return True
 
     if known:
@@ -144,13 +152,13 @@ def _on_real_values(
     return _Runs(runs, empties)
 
 
-def _on_facts(original: ir.Model, graph: ir.Graph, regions: Regions, obstacle: str | None) -> None:
+def _on_facts(scopes: _Scopes, graph: ir.Graph, regions: Regions, obstacle: str | None) -> None:
     """Checks the regions on values that fit the inferred shapes, at each size where the original runs."""
     errors: list[RunError] = []
     seen: dict[object, bool] = {}
 
     def accepts(rung: tuple[int, ...]) -> bool:
-        leaves = samples.imagine(regions.leaves, _facts(infer(original, _guess(*rung)), graph))
+        leaves = samples.imagine(regions.leaves, _facts(scopes(rung), graph))
         if (key := tuple(array.shape for array in leaves.values())) not in seen:
             try:
                 regions.check(leaves, f"on generated values {sizes(leaves)}")
@@ -162,12 +170,14 @@ def _on_facts(original: ir.Model, graph: ir.Graph, regions: Regions, obstacle: s
 
     # Unexplained sizes are nominal, so the last resort is to make all others agree with them.
     if not sum(any(map(accepts, ladder)) for ladder in samples.LADDERS) and not accepts((NOMINAL,)):
-        cause = f"the original cannot be run ({obstacle}), nor" if obstacle else f"body '{graph.name}' hides"
+        failure = f"do not run on generated values ({errors[0]})"
+        if obstacle is None:
+            raise UnverifiableError(f"the changed nodes in body '{graph.name}' {failure}; use --no-verify")
         raise UnverifiableError(
-            f"{cause} its changed nodes, which do not run on generated values ({errors[0]}); use "
-            + "--inputs FILE.npz or " * bool(obstacle)
-            + "--no-verify"
+            f"the original cannot be run ({obstacle}) and the changed nodes {failure}; "
+            "use --inputs FILE.npz or --no-verify"
         )
+    accepts((1,))
 
 
 def _guess(batch: int, *others: int) -> Callable[[int], int]:

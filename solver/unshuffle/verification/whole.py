@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
@@ -44,11 +44,16 @@ def check_interface(original: ir.Graph, optimized: ir.Graph) -> None:
 
 
 def check_runs(
-    old: Runtime, new: Runtime, facts: Mapping[ir.Value, Facts], samples: list[Sample], empties: list[Arrays]
+    old: Runtime,
+    new: Runtime,
+    worker: Worker,
+    facts: Mapping[ir.Value, Facts],
+    samples: list[Sample],
+    empties: list[Arrays],
 ) -> int:
     """The optimized model must run wherever the original does, and survive the optimizations that it does.
 
-    Gives how many of the inputs with `empties` in them the original accepts.
+    Gives how many of `empties`, inputs with sizes of 0, the original accepts.
     """
     nodes = list(old.graph.all_nodes())
     is_random = any(
@@ -57,7 +62,6 @@ def check_runs(
     is_smooth = not is_random and not any(jumps(node, facts) for node in nodes)
     loose = max(1e-2, 30 * rounding(each.dtype for each in facts.values()))
     given = {s for value in fed(old.graph) for size in facts[value].shape or () for s in factors(size)[1]}
-    worker = Worker()
     load = cache(Runtime.whole)
 
     def has_sure_shape(output: ir.Value) -> bool:
@@ -67,7 +71,7 @@ def check_runs(
     def problem(sample: Sample, runtime: Runtime, optimize: bool, values: bool) -> str | None:
         is_empty = any(not array.size for array in sample.inputs.values())
         try:
-            program = load(runtime, optimize, worker if is_empty else None)
+            program = load(runtime, optimize, worker if is_empty or optimize else None)
             results = program(dict(zip(fed(runtime.graph), sample.inputs.values(), strict=True)))
         except RunError as error:
             return f"fails to run: {error}"
@@ -78,22 +82,19 @@ def check_runs(
                 return f"gives an output '{value.name}' that {found}"
         return None
 
-    with closing(worker):
-        accepted = []
-        for inputs in empties:
-            with suppress(RunError):
-                accepted.append(Sample(inputs, load(old, False, worker)(inputs)))
-        for sample in *samples, *accepted:
-            if not (found := problem(sample, new, True, is_smooth)):
-                continue
-            where = sizes(sample.inputs)
-            if plain := problem(sample, new, False, False):
-                if not is_random or not problem(sample, old, False, False):
-                    raise MismatchError(f"{where}, the optimized model {plain}")
-            # Values that drift apart prove nothing if those of the original do so too.
-            elif not problem(sample, old, True, is_smooth):
-                blame = (
-                    "" if problem(sample, new, False, is_smooth) else " and with ONNX Runtime's optimizations"
-                )
-                raise MismatchError(f"{where}{blame}, the optimized model {found}")
+    accepted = []
+    for inputs in empties:
+        with suppress(RunError):
+            accepted.append(Sample(inputs, load(old, False, worker)(inputs)))
+    for sample in *samples, *accepted:
+        if not (found := problem(sample, new, True, is_smooth)):
+            continue
+        where = sizes(sample.inputs)
+        if plain := problem(sample, new, False, False):
+            if not is_random or not problem(sample, old, False, False):
+                raise MismatchError(f"{where}, the optimized model {plain}")
+        # Values that drift apart prove nothing if those of the original do so too.
+        elif not problem(sample, old, True, is_smooth):
+            blame = "" if problem(sample, new, False, is_smooth) else " and with ONNX Runtime's optimizations"
+            raise MismatchError(f"{where}{blame}, the optimized model {found}")
     return len(accepted)
