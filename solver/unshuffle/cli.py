@@ -137,7 +137,10 @@ def _arrays(path: Path | None) -> Inputs | None:
     import numpy as np
 
     try:
-        return None if path is None else dict(np.lib.npyio.NpzFile(path))
+        if path is None:
+            return None
+        with path.open("rb") as file:
+            return dict(np.lib.npyio.NpzFile(file))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except (BadZipFile, ValueError) as error:
@@ -146,7 +149,7 @@ def _arrays(path: Path | None) -> Inputs | None:
 
 @contextmanager
 def _working() -> Iterator[Callable[[str], None]]:
-    """Shows the current stage on a terminal, and turns the library's errors into one line and an exit code."""
+    """Shows the stage on a terminal, and turns the library's errors into one line and an exit code."""
 
     def show(text: str) -> None:
         if sys.stderr.isatty():

@@ -25,7 +25,7 @@ def make_plan(graphs: Sequence[Solved], target: Target, objective: str) -> plan.
     assignments, scope = [graph.assignment for graph in graphs], graphs[-1].problem.scope
     operators = [operator for graph in graphs for operator in graph.problem.operators]
     came = [each for graph in graphs for each in graph.problem.shuffles]
-    hidden = sum(s.price.count for each in assignments for s in each.shuffles if not s.reorders_at_nominal)
+    hidden = sum(s.price.shuffles for each in assignments for s in each.shuffles if not s.reorders_at_nominal)
     extents = (extent for facts in scope.facts.values() for extent in facts.shape or ())
     return plan.Plan(
         target=target.name,
@@ -71,7 +71,7 @@ def _name(site: Site) -> str:
 
 def _shuffles(graph: Solved, target: Target) -> Iterator[plan.Shuffle]:
     for each in graph.assignment.shuffles:
-        if each.price.count:
+        if each.price.shuffles:
             shape, perm = transposition(shuffle(each.source, each.layout) or IDENTITY)
             place = each.root.value.name or "", str(each.source), str(each.layout)
             yield plan.Shuffle(
@@ -88,9 +88,14 @@ def _shuffles(graph: Solved, target: Target) -> Iterator[plan.Shuffle]:
             facts, value = site.input(0), site.node.inputs[0]
             place = (value and value.name) or "", str(IDENTITY), "unknown"
             reason = f"{site.op_type} {_name(site)!r} is left alone: {reasons[id(site)]}"
-            perm = list(site.attribute("perm", ()))
+            perm = tuple(site.attribute("perm", ()))
             yield plan.Shuffle(
-                *place, _listed(facts.shape or ()), perm, facts.bytes, target.launch + facts.bytes, reason
+                *place,
+                _listed(facts.shape or ()),
+                list(perm),
+                facts.bytes,
+                target.launch + facts.bytes,
+                reason,
             )
 
 

@@ -32,9 +32,8 @@ def _pin(graph: ir.Graph, dims: Mapping[str, int]) -> None:
     known = [name for name in named if name and name != "?"]
     for name, size in dims.items():
         if name not in known:
-            raise InputError(
-                f"the model's inputs have no size named {name!r}; they have {', '.join(map(repr, known)) or 'none'}"
-            )
+            choices = ", ".join(map(repr, known)) or "none"
+            raise InputError(f"the model's inputs have no size named {name!r}; they have {choices}")
         if not 0 < size < 2**63:
             raise InputError(f"size {name!r} has to be positive and fit 64 bits, and {size} does not")
     for value in (*graph.inputs, *(value for node in graph.all_nodes() for value in node.outputs)):

@@ -11,7 +11,7 @@ def laid_out(tensor: ir.TensorProtocol, layout: Layout, shape: Shape) -> ir.Tens
     dims = [nominal(extent) for extent in shape]
     split, perm = transposition(layout)
 
-    def compute() -> ir.Tensor:
+    def compute() -> ir.TensorProtocol:
         array = tensor.numpy()
         if split:
             array = np.ascontiguousarray(array.reshape([nominal(extent) for extent in split]).transpose(perm))

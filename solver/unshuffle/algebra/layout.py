@@ -129,7 +129,7 @@ def at_nominal(layout: Layout) -> Layout:
 
 
 def _by_step(layout: Layout) -> list[int]:
-    """Indices of the pieces, finest first. Each step is the last one times its extent, so none is compared."""
+    """Indices of the pieces, finest first. Each step is the last times its extent, so none is compared."""
     index_at = {piece.step: index for index, piece in enumerate(layout.pieces)}
     order: list[int] = []
     step: Size = 1

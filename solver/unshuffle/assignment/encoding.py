@@ -61,7 +61,7 @@ class Encoding:
     def objective(self, measure: str) -> Sum:
         """Twice the measure, as the sum of its two readings. Shuffles are counted in general alone."""
         terms = Counter(self.shuffles(measure, False))
-        terms.update(self.shuffles(measure, measure != "count"))
+        terms.update(self.shuffles(measure, measure != "shuffles"))
         if measure == "cost":
             terms.update(dict.fromkeys(self._switches.values(), 2))
             terms.update({variable: 2 * cost for variable, cost in self._scattered.items()})

@@ -9,9 +9,13 @@ from unshuffle.options import Objective
 from unshuffle.problem.graph import Operator, Option, Problem
 from unshuffle.target import Target
 
-_MEASURES = {"cost": ("cost",), "count": ("count", "bytes", "cost"), "bytes": ("bytes", "count", "cost")}
+_MEASURES = {
+    "cost": ("cost",),
+    "count": ("shuffles", "bytes", "cost"),
+    "bytes": ("bytes", "shuffles", "cost"),
+}
 # What is compared with the graph as it came: each measure in general, and at nominal sizes.
-_READINGS = (("count", False), ("count", True), ("bytes", False), ("bytes", True))
+_READINGS = (("shuffles", False), ("shuffles", True), ("bytes", False), ("bytes", True))
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,7 @@ def _left(shuffles: list[Shuffle], measure: str, nominal: bool) -> int:
 def _as_it_came(problem: Problem, measure: str, nominal: bool) -> int:
     """The count or bytes of the graph's shuffles, less those that are left alone."""
     return sum(
-        1 if measure == "count" else site.input(0).bytes
+        1 if measure == "shuffles" else site.input(0).bytes
         for site, layout in problem.shuffles
         if layout is not None and (not nominal or at_nominal(layout) != IDENTITY)
     )

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from unshuffle.algebra.layout import IDENTITY, Layout, compose, inverse
 from unshuffle.problem.graph import Operator, Option, Problem, Root
@@ -30,22 +31,12 @@ class _Priced:
 
     def priced(self, variants: Iterable[Variant]) -> list[tuple[Variant, int]]:
         # A faster variant earns nothing: the aim is fewer shuffles. And of equals, the original stays.
-        return sorted(
-            (
-                (
-                    each,
-                    1
-                    + max(
-                        0,
-                        round(
-                            self.target.price(each.overheads) - self.target.price(self.freedom.overheads())
-                        ),
-                    ),
-                )
-                for each in variants
-            ),
-            key=lambda pair: pair[1],
-        )
+        costs = ((each, self.target.price(each.overheads) - self.original) for each in variants)
+        return sorted(((each, 1 + max(0, round(cost))) for each, cost in costs), key=lambda pair: pair[1])
+
+    @cached_property
+    def original(self) -> float:
+        return self.target.price(self.freedom.overheads())
 
 
 @dataclass

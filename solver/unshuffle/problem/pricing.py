@@ -12,7 +12,7 @@ from unshuffle.target import Target
 
 
 class Price(NamedTuple):
-    count: int
+    shuffles: int
     bytes: int
     cost: int
 

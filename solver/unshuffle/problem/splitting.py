@@ -4,6 +4,7 @@ Both forms enter the problem, and the solver switches between them.
 """
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -124,22 +125,19 @@ def _shares(operator: Operator, index: int, width: int) -> list[_Share]:
 
 
 def _selection(site: Site) -> tuple[int, Sequence[range]]:
+    """The axis, and the indices along it that each output takes."""
     spans: list[range | None] = [None]
-    axis = 0
+    axis = site.axis(0) if site.op_type in ("Split", "Gather") else 0
     if site.op_type == "Slice" and len(ranges := parameters.ranges(site)) == 1:
         axis = ranges[0].axis
         spans = [parameters.static_range(ranges[0], site.shape()[axis])]
-    elif site.op_type in ("Split", "Gather") and isinstance(
-        extent := site.shape()[axis := site.axis(0)], int
-    ):
-        if site.op_type == "Split":
-            ends = np.cumsum([nominal(site.result(index)[axis]) for index in range(len(site.outputs))])
-            spans = list(map(range, [0, *ends], ends))
-        elif len(indices := site.integers(1) or ()) == 1:
-            spans = [range(extent)[indices[0] :][:1]]
-    if not all(spans) or not all(
-        isinstance(site.result(at)[axis], int) for at in range(len(spans)) if site.op_type == "Split"
-    ):
+    elif site.op_type == "Gather" and len(indices := site.integers(1) or []) == 1:
+        spans = [range(nominal(site.shape()[axis]))[indices[0] :][:1]]
+    elif site.op_type == "Split":
+        extents = [site.result(index)[axis] for index in range(len(site.outputs))]
+        if all(isinstance(extent, int) for extent in extents):
+            spans = list(starmap(range, pairwise(accumulate(map(nominal, extents), initial=0))))
+    if not all(spans):
         raise Unknown("it selects no fixed range")
     return axis, list(filter(None, spans))
 

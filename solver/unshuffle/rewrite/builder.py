@@ -25,6 +25,9 @@ class Names:
     def __init__(self, graph: ir.Graph) -> None:
         self._taken = set(_names(graph))
         self._counts: dict[str, int] = {}
+        dims = (dim for value in graph.inputs for dim in value.shape or () if not isinstance(dim, int))
+        # Only the inputs' own names for sizes mean something to a runtime.
+        self.sizes = {dim.value: dim for dim in dims}
 
     def fresh(self, stem: str) -> str:
         name = stem
@@ -59,7 +62,7 @@ class Builder:
         # Runtimes cannot infer a computed shape, and they fuse less without one.
         if shape is not None and dtype is not None:
             value.dtype = dtype
-            value.shape = ir.Shape([extent if isinstance(extent, int) else None for extent in shape])
+            value.shape = ir.Shape([e if isinstance(e, int) else self.names.sizes.get(str(e)) for e in shape])
         return value
 
     def node(

@@ -33,7 +33,7 @@ class SizeWriter:
 
     def offer(self, value: ir.Value, facts: Facts) -> None:
         """The first place where a symbol stands alone is in scope wherever the symbol is."""
-        contents = () if facts.contents is None or facts.constant else facts.contents.flat
+        contents = () if facts.contents is None or facts.constant else facts.contents.ravel().tolist()
         entries: Iterable[Size]
         for in_contents, entries in ((False, facts.shape or ()), (True, contents)):
             for position, size in enumerate(entries):
@@ -53,7 +53,8 @@ class SizeWriter:
             return builder.literal(np.array(sizes, dtype.numpy()))
         if (sizes, dtype) not in self._lists:
             parts: list[ir.Value] = []
-            for static, run in groupby(sizes, lambda size: isinstance(size, int)):
+            for static, group in groupby(sizes, lambda size: isinstance(size, int)):
+                run = list(group)
                 parts += (
                     [builder.literal(list(map(nominal, run)))]
                     if static

@@ -1,6 +1,6 @@
 """Operators that act along some axes take any order that keeps those whole.
 
-Concat, Split and Slice need only the outer part of their axis, down to the grain that all their offsets share.
+Concat, Split and Slice need only the outer part of their axis, down to the grain that their offsets share.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

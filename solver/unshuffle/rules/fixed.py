@@ -78,7 +78,7 @@ def convolution(site: Site) -> Rule:
     if site.op_type == "ConvTranspose":
         channels.reverse()
     kernel = {GROUP: groups, **dict(channels), WHOLE: product(site.shape(weights)[2:])}
-    vectors = dict.fromkeys(per_channel, {GROUP: groups, OUTPUT: result[OUTPUT]})
+    vectors = {index: {GROUP: groups, OUTPUT: result[OUTPUT]} for index in per_channel}
     return _rule(site, {0: source, weights: kernel, **vectors}, result)
 
 

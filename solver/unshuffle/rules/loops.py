@@ -128,8 +128,9 @@ def looping(loops: Loops, write: Callable[[Frame], Call], follows: bool = False)
 def _frame(loops: Loops, order: Order, at_hand: AtHand) -> Frame:
     """One axis for each part, unless an input comes in another shape that serves as well."""
     slots: list[Order] = []
-    for inside, parts in groupby(order, lambda part: part.axis in loops.together):
-        slots += [tuple(parts)] if inside else [(part,) for part in parts]
+    for inside, group in groupby(order, lambda part: part.axis in loops.together):
+        run = tuple(group)
+        slots += [run] if inside else [(part,) for part in run]
     plain = Frame(loops, tuple(slots))
     needed = tuple(part for part in order if any(loops.holders(part)) or _is_named(loops, part))
     offers = [

@@ -44,8 +44,8 @@ RULES: dict[str, Callable[[Site], Rule]] = {
 
 # The types that Transpose and Reshape take in every opset, and that runtimes have kernels for.
 _MOVABLE = frozenset(
-    ir.DataType[name]
-    for name in ["FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE", "BOOL", "INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64"]
+    [ir.DataType[name] for name in ("FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE", "BOOL")]
+    + [ir.DataType[f"{sign}INT{bits}"] for sign in ("", "U") for bits in (8, 16, 32, 64)]
 )
 
 

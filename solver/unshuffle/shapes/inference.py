@@ -139,10 +139,10 @@ def _mapped(facts: Facts, function: Callable[[Size], Size]) -> Facts:
 def _outputs(site: Site, scope: Scope) -> list[Facts]:
     op_type, node, symbols = site.op_type, site.node, scope.symbols
     if op_type == "Constant":
-        with suppress(ValueError):  # A sparse constant stays an operator.
-            if (tensor := ir.convenience.get_const_tensor(node.outputs[0])) is not None:
-                return [_stored(tensor)]
-        return [Facts(constant=True)]
+        tensor = site.attribute("value")
+        with suppress(ValueError):  # Raised for a node with no attribute that is known to hold a value.
+            tensor = ir.convenience.get_const_tensor(node.outputs[0]) if tensor is None else tensor
+        return [Facts(constant=True) if tensor is None else _stored(tensor)]
     if op_type not in SHAPES and graphs_of(node):
         return _control_flow(site, scope)
     constant = op_type not in RANDOM and all(facts is None or facts.constant for facts in site.inputs)

@@ -21,7 +21,7 @@ SIGNATURES: dict[str, tuple[int, str]] = {
     **dict.fromkeys(("Celu", "Elu", "LeakyRelu", "Swish", "ThresholdedRelu"), (1, "alpha")),
     **dict.fromkeys(parameters.REDUCTIONS, (2, "axes keepdims noop_with_empty_axes")),
     **dict.fromkeys(("ArgMax", "ArgMin"), (1, "axis keepdims select_last_index")),
-    **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax", "Flatten", "LogCumSumExp"), (1, "axis")),
+    **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax", "Flatten"), (1, "axis")),
     **dict.fromkeys(("CumSum", "CumProd"), (2, "exclusive reverse")),
     **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), (1, "blocksize mode")),
     **dict.fromkeys(("Gather", "GatherElements"), (2, "axis")),
