@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Callable, Collection, Iterable, Mapping
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 from unshuffle.files import write_scratch
 from unshuffle.files.skeleton import subgraphs
 from unshuffle.shapes.inference import captures, graphs_of
-from unshuffle.verification.session import RunError, Worker, load
+from unshuffle.verification.session import Worker, load
 
 Array: TypeAlias = NDArray[Any]
 Arrays: TypeAlias = dict[ir.Value, Array]
@@ -78,6 +79,7 @@ class Runtime:
     def part(self, wanted: Mapping[ir.Value, Any], cuts: Mapping[ir.Value, Any]) -> Program:
         """Computes `wanted` from `cuts`, both given with their types. A value can be in both."""
         nodes, leaves = upstream(wanted, cuts)
+        inputs = [value for value in leaves if value in cuts]
         proto = onnx.ModelProto(
             ir_version=max(4, self._proto.ir_version),
             opset_import=self._proto.opset_import,
@@ -98,11 +100,19 @@ class Runtime:
             output = graph.output.add(name=names.get(value, value.name))
             if dtype is not None:
                 output.type.tensor_type.elem_type = dtype
-        return self._load(proto, [value for value in leaves if value in cuts], list(wanted))
+
+        @cache
+        def loaded(*ranks: int) -> Program:
+            # ONNX Runtime misreads some shape arithmetic on values of unknown rank.
+            ranked = copy.deepcopy(proto)
+            for info, rank in zip(ranked.graph.input, ranks, strict=True):
+                info.type.tensor_type.shape.CopyFrom(onnx.TensorShapeProto(dim=[{}] * rank))
+            return self._load(ranked, inputs, list(wanted))
+
+        return lambda feeds: loaded(*(feeds[value].ndim for value in inputs))(feeds)
 
     def whole(self, optimize: bool, worker: Worker | None) -> Program:
-        proto = onnx.ModelProto()
-        proto.CopyFrom(self._proto)
+        proto = copy.deepcopy(self._proto)
         return self._load(proto, fed(self.graph), list(self.graph.outputs), optimize, worker)
 
     def _load(
@@ -125,8 +135,6 @@ class Runtime:
             return (f"{name} (fed)", array.astype(np.float32)) if name in widened else (name, array)
 
         def run(feeds: Mapping[ir.Value, Array]) -> Arrays:
-            if missing := [value.name for value in inputs if value not in feeds]:
-                raise RunError(f"nothing is known of the shape of '{missing[0]}'")
             results = session(names, dict(feed(value.name, feeds[value]) for value in inputs))
             return dict(zip(outputs, results, strict=True))
 
