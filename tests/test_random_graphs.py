@@ -7,7 +7,7 @@ from random_graphs import random_model
 from unshuffle.options import OBJECTIVES
 
 # Each of these once failed.
-REGRESSIONS = [907, 1062]
+REGRESSIONS = [907, 1062, 1209]
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,9 @@ class _Writer:
         near = next(
             (each[0] for each in self._held.get(self._problem.access(source).root, {}).values()), None
         )
-        sizes = tuple(np.ravel(site.outputs[0].contents).tolist())
+        contents = site.outputs[0].contents
+        assert contents is not None
+        sizes = tuple(contents.ravel().tolist())
         tensor = Tensor(self._sizes.vector(sizes, near), (len(sizes),), ir.DataType.INT64)
         # A copy under the old name keeps the nodes that read it as they are.
         self._present[result] = self._copy(self._mover.move(tensor, IDENTITY, site.result()).value, result)

@@ -46,7 +46,9 @@ def reduction(site: Site) -> Rule:
         inputs: dict[int, Argument] = {0: frame.read(0)}
         if by_index:
             return Call(inputs, result, {"axis": positions[0]})
-        if site.op_type in _POOLS and positions == list(range(2, len(frame.slots))):
+        # A pool refuses to have no channels, which a symbolic size may come to.
+        pools = positions == list(range(2, len(frame.slots))) and isinstance(frame.shape(0)[1], int)
+        if site.op_type in _POOLS and pools:
             return Call(inputs, result)
         op_type = _POOLS.get(site.op_type, site.op_type)
         if site.opset < (13 if op_type == "ReduceSum" else 18):
