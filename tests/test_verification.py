@@ -268,6 +268,16 @@ def test_values_that_cannot_be_fetched():
         verify(*edited(text, "[1,0]>(q)", "[0,1]>(q)"))
 
 
+def test_merged_duplicates():
+    text = """g (float[4,4] x) => (float[12,4] y) {
+        n = Neg(x)
+        a = Relu(n)
+        b = Relu(n)
+        y = Concat<axis=0>(b, n, a)
+    }"""
+    verify(parse(text), parse(text.replace("b = Relu(n)", "").replace("(b, n", "(a, n")))
+
+
 def test_sum_that_cancels():
     model = parse("""g (float[64,96,8] x) => (float[8] y) <int64[2] first = {0,1}, int64[2] last = {1,2}> {
         m = ReduceMean(x, first)

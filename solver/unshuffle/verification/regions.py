@@ -63,7 +63,7 @@ class Regions:
         facts, cuts = self._matching.facts, self._matching.cuts
         ages = {claim.source: age for age, claim in enumerate(cuts.values())}
         sizes = {value for value, each in facts.items() if each.contents is not None and not each.constant}
-        free = sizes | {value for value in ages if not self._is_view(value)}
+        free = sizes | {value for value in ages if not self._is_view(value)} - self._merged(ages)
 
         def reads(node: ir.Node) -> list[ir.Value]:
             return [] if node.op_type in ("Shape", "Size") else operands(node)
@@ -94,6 +94,22 @@ class Regions:
                     free.remove(max(lopsided, key=ages.__getitem__))
                     settled = False
         return free, as_fed
+
+    def _merged(self, kept: Collection[ir.Value]) -> set[ir.Value]:
+        """The values that may now stand in for a duplicate as well. Too many do no harm."""
+        kinds: dict[object, int] = {}
+        kind_of: dict[ir.Value | None, int] = {}
+        for node in self._old.graph.all_nodes():
+            variable = [value for value in node.inputs if value and not self._facts(value).constant]
+            sources = [kind_of.setdefault(value, kinds.setdefault(value, len(kinds))) for value in variable]
+            for index, value in enumerate(node.outputs):
+                if node.op_type in VIEWS and sources:
+                    kind_of[value] = sources[0]
+                else:
+                    kind_of[value] = kinds.setdefault((node.op_type, index, *sorted(sources)), len(kinds))
+        made = [value for value in kind_of if value and _can_run(value) and not self._is_view(value)]
+        lost = {kind_of[value] for value in made if value not in kept}
+        return {value for value in made if kind_of[value] in lost}
 
     def _is_view(self, value: ir.Value) -> bool:
         node = value.producer()

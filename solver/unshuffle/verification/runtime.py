@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from unshuffle.files import write_scratch
 from unshuffle.files.skeleton import subgraphs
 from unshuffle.shapes.inference import captures, graphs_of
-from unshuffle.verification.session import Worker, load
+from unshuffle.verification.session import RunError, Worker, load
 
 Array: TypeAlias = NDArray[Any]
 Arrays: TypeAlias = dict[ir.Value, Array]
@@ -100,20 +100,24 @@ class Runtime:
             output = graph.output.add(name=names.get(value, value.name))
             if dtype is not None:
                 output.type.tensor_type.elem_type = dtype
+        try:
+            return self._load(proto, inputs, list(wanted))
+        except RunError as error:
+            if "ShapeInferenceError" not in str(error):
+                raise
 
+        # ONNX Runtime misreads some arithmetic on sizes that it does not know, so it is told them.
         @cache
-        def loaded(*ranks: int) -> Program:
-            # ONNX Runtime misreads some shape arithmetic on values of unknown rank.
-            ranked = copy.deepcopy(proto)
-            for info, rank in zip(ranked.graph.input, ranks, strict=True):
-                info.type.tensor_type.shape.CopyFrom(onnx.TensorShapeProto(dim=[{}] * rank))
-            return self._load(ranked, inputs, list(wanted))
+        def loaded(*shapes: tuple[int, ...]) -> Program:
+            static = copy.deepcopy(proto)
+            for info, shape in zip(static.graph.input, shapes, strict=True):
+                info.type.CopyFrom(onnx.helper.make_tensor_type_proto(info.type.tensor_type.elem_type, shape))
+            return self._load(static, inputs, list(wanted))
 
-        return lambda feeds: loaded(*(feeds[value].ndim for value in inputs))(feeds)
+        return lambda feeds: loaded(*(feeds[value].shape for value in inputs))(feeds)
 
     def whole(self, optimize: bool, worker: Worker | None) -> Program:
-        proto = copy.deepcopy(self._proto)
-        return self._load(proto, fed(self.graph), list(self.graph.outputs), optimize, worker)
+        return self._load(self._proto, fed(self.graph), list(self.graph.outputs), optimize, worker)
 
     def _load(
         self,
@@ -125,6 +129,7 @@ class Runtime:
     ) -> Program:
         if not outputs:
             return lambda feeds: {}
+        proto = copy.deepcopy(proto)
         widened = _widen(proto.graph)
         names = [output.name for output in proto.graph.output]
         path = self._path.with_name(f"{next(self._serials)}.onnx")

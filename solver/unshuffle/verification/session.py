@@ -24,10 +24,6 @@ class RunError(Exception):
     """ONNX Runtime refused a model or its inputs."""
 
 
-class LoadError(RunError):
-    """It refused the model, so other inputs will not help."""
-
-
 def _import() -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
@@ -47,17 +43,15 @@ def load(path: str, optimize: bool) -> Session:
     options.add_session_config_entry("session.disable_prepacking", "1")
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     providers = ["CPUExecutionProvider"]
-    session = _guarded(
-        LoadError, lambda: ort.InferenceSession(path, options, providers, enable_fallback=False)
-    )
-    return lambda names, feeds: _guarded(RunError, lambda: session.run(names, feeds))
+    session = _guarded(lambda: ort.InferenceSession(path, options, providers, enable_fallback=False))
+    return lambda names, feeds: _guarded(lambda: session.run(names, feeds))
 
 
-def _guarded(kind: type[RunError], function: Callable[[], Any]) -> Any:
+def _guarded(function: Callable[[], Any]) -> Any:
     try:
         return function()
     except Exception as error:  # ONNX Runtime's errors have no other common base.
-        raise kind(" ".join(re.sub(_NOISE, "", str(error)).split())[:300]) from error
+        raise RunError(" ".join(re.sub(_NOISE, "", str(error)).split())[:300]) from error
 
 
 class Worker:

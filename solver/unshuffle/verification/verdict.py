@@ -22,7 +22,7 @@ from unshuffle.verification import foreign, samples
 from unshuffle.verification.matching import Claim, Matching, match
 from unshuffle.verification.regions import Refuted, Regions
 from unshuffle.verification.runtime import Array, Arrays, Runtime, fed
-from unshuffle.verification.session import LoadError, RunError, Worker
+from unshuffle.verification.session import RunError, Worker
 from unshuffle.verification.whole import Sample, check_interface, check_runs, sizes
 
 # How many bytes of compared values are held at once. Their operands and copies take a few times as much.
@@ -127,8 +127,6 @@ def _on_real_values(
             outputs = {value: leaves[value] for value in old.graph.outputs}
             leaves = {value: leaves[value] for value in regions.leaves}
             regions.check(leaves, sizes(feeds))
-        except LoadError:
-            raise
         except RunError as error:
             errors.append(error)
             return False
