@@ -80,10 +80,11 @@ def check(model, shuffles=None, inputs=None, tolerance=1e-3, **options):
     assert_same(model, optimized, inputs or feeds(model), tolerance)
     assert optimized.graph.input == model.graph.input
     assert optimized.graph.output == model.graph.output
-    assert optimized.opset_import == model.opset_import
+    if plan.target == "onnx":
+        assert optimized.opset_import == model.opset_import
     if shuffles is not None:
         assert plan.after.shuffles == shuffles
-        assert count(optimized, "Transpose") == shuffles or optimized == model
-    if plan.objective == "cost":
+        assert count(optimized, "Transpose") == shuffles or optimized.graph == model.graph
+    if plan.objective == "cost" and plan.target in ("onnx", "onnxruntime"):
         assert plan.after.shuffles <= plan.before.shuffles and plan.after.bytes <= plan.before.bytes
     return optimized, plan

@@ -12,11 +12,11 @@ from unshuffle.algebra.layout import (
     compose,
     cut,
     inverse,
-    is_scattered,
     shuffle,
     transposed,
     transposition,
 )
+from unshuffle.algebra.routing import is_scattered
 from unshuffle.algebra.size import Product, Symbol, gcd, nominal, product, quotient
 from unshuffle.origin import describe, parse
 

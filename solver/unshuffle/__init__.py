@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from unshuffle.errors import InputError, MismatchError, UnshuffleError, UnverifiableError
 
 if TYPE_CHECKING:
-    from unshuffle.api import Result, optimize, verify
+    from unshuffle.api import Result, explain, optimize, verify
     from unshuffle.plan import Plan
 
 __all__ = [
@@ -16,12 +16,13 @@ __all__ = [
     "Result",
     "UnshuffleError",
     "UnverifiableError",
+    "explain",
     "optimize",
     "verify",
 ]
 
 # Loaded on first use, so that the command's help does not wait for ONNX.
-_HOMES = {"Plan": "plan", "Result": "api", "optimize": "api", "verify": "api"}
+_HOMES = {"Plan": "plan", "Result": "api", "optimize": "api", "explain": "api", "verify": "api"}
 
 
 def __getattr__(name: str) -> Any:

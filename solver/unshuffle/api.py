@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,23 +12,16 @@ import onnx
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from unshuffle import files
-from unshuffle.assignment.solving import assign
+from unshuffle import boundaries, files, pipeline
 from unshuffle.errors import InputError
 from unshuffle.options import OBJECTIVES, TIME_LIMIT, Objective
 from unshuffle.plan import Plan
-from unshuffle.planning import Solved, make_plan
-from unshuffle.preparing import prepared
-from unshuffle.problem.building import build
-from unshuffle.problem.candidates import spread
-from unshuffle.problem.splitting import offer_splits
-from unshuffle.rewrite.builder import Builder, Names
-from unshuffle.rewrite.pruning import prune
-from unshuffle.rewrite.writer import rewrite
-from unshuffle.shapes.inference import infer
-from unshuffle.target import ONNX
+from unshuffle.planning import make_plan
+from unshuffle.preparing import inlined, prepared
+from unshuffle.targets import Target, find_target
 
 if TYPE_CHECKING:
+    from unshuffle.explanation import Explanation
     from unshuffle.verification import Verdict
 
 Model = str | os.PathLike[str] | onnx.ModelProto
@@ -42,14 +35,27 @@ class Result:
     plan: Plan
     # None if verification was off, or nothing changed.
     verdict: Verdict | None
+    # Whether any layout is another than it was.
+    changed: bool
+    # An `io_layout` that would remove more shuffles, if there is an evident one.
+    hint: str | None
+    _target: Target = field(repr=False)
     _source: files.Source = field(repr=False)
     _rewritten: ir.Model | None = field(repr=False)
 
     @cached_property
     def model(self) -> onnx.ModelProto:
+        require_onnx(self._target)
         return self._source.to_proto(self._rewritten)
 
+    @property
+    def mlir(self) -> str:
+        from unshuffle.mlir import to_mlir
+
+        return to_mlir(self.plan)
+
     def save(self, path: str | os.PathLike[str]) -> None:
+        require_onnx(self._target)
         self._source.save(self._rewritten, path)
 
     def __iter__(self) -> Iterator[Any]:
@@ -59,8 +65,11 @@ class Result:
 def optimize(
     model: Model | files.Source,
     *,
+    target: str | os.PathLike[str] | Target = "onnx",
     objective: Objective = "cost",
     dims: Mapping[str, int] | None = None,
+    io_layout: str | Sequence[str] = (),
+    inline_functions: bool = False,
     time_limit: float = TIME_LIMIT,
     verify: bool = True,
     inputs: Inputs | None = None,
@@ -70,49 +79,103 @@ def optimize(
 
     Raises an UnshuffleError if the model cannot be read, or the result cannot be shown to equal it.
     """
-    if objective not in OBJECTIVES:
-        raise InputError(f"the objective is one of {', '.join(OBJECTIVES)}, not {objective!r}")
-    if not time_limit >= 0:
-        raise InputError(f"the time limit cannot be {time_limit}")
     progress("reading")
-    source = model if isinstance(model, files.Source) else files.read(model)
-    working = prepared(source, dims or {})
+    job = _job(model, target, objective, dims, io_layout, time_limit)
+    target, working = job.target, job.load()
     progress("inferring shapes")
-    prune(working.graph)
-    graphs = []
-    for scope in infer(working).walk():
-        progress("assigning layouts")
-        problem = build(scope)
-        if problem.shuffles:
-            offer_splits(problem)
-            spread(problem, ONNX)
-        graphs.append(Solved(problem, assign(problem, ONNX, objective, time_limit)))
-        time_limit -= graphs[-1].assignment.time
-    plan = make_plan(graphs, ONNX, objective)
-    gaining = [graph for graph in graphs if graph.assignment.gains]
-    if not gaining:
-        return Result(plan, None, source, prepared(source, dims) if dims else None)
-    progress("rewriting")
-    names = Names(working.graph)
-    for graph in gaining:
-        scope = graph.problem.scope
-        rewrite(
-            graph.problem, graph.assignment, Builder(scope.graph, scope.opset, names, working.ir_version >= 4)
+    scope = pipeline.analyse(working)
+    progress("assigning layouts")
+    graphs = pipeline.solve(scope, target, objective, time_limit)
+    plan = make_plan(graphs, target, objective, job.io_layouts)
+    hint = None if job.io_layouts or target.strided else boundaries.hint(scope, plan, target)
+    verdict, changes = None, any(graph.assignment.changes for graph in graphs)
+    if inputs is not None:
+        inputs = {
+            name: array.transpose(job.io_layouts[name])
+            if len(job.io_layouts.get(name, ())) == array.ndim > 0
+            else array
+            for name, array in inputs.items()
+        }
+    if target.strided:
+        if verify:
+            from unshuffle.execution import check_plan
+
+            progress("verifying")
+            verdict = check_plan(plan, working, inputs)
+        return Result(plan, verdict, changes, hint, target, job.source, None)
+    if changes:
+        progress("rewriting")
+        pipeline.apply(working, graphs, target)
+    if working.functions and inline_functions:
+        inlined(working)
+    elif working.functions:
+        pipeline.allow_functions(working)
+    if target.max_rank or target.max_plane:
+        plan = replace(plan, over_limits=list(pipeline.over_limits(working, target)))
+    if changes and verify:
+        # Only verification needs ONNX Runtime.
+        from unshuffle.verification import compare
+
+        progress("verifying")
+        verdict = compare(
+            job.load(), inlined(files.copy(working)) if working.functions else working, inputs, strict=True
         )
-    prune(working.graph)
-    if not verify:
-        return Result(plan, None, source, working)
-    progress("verifying")
-    return Result(plan, _compare(prepared(source, dims or {}), working, inputs), source, working)
+    return Result(
+        plan,
+        verdict,
+        changes,
+        hint,
+        target,
+        job.source,
+        working if changes or dims or job.io_layouts else None,
+    )
+
+
+def explain(
+    model: Model,
+    *,
+    target: str | os.PathLike[str] | Target = "onnx",
+    objective: Objective = "cost",
+    dims: Mapping[str, int] | None = None,
+    io_layout: str | Sequence[str] = (),
+    time_limit: float = TIME_LIMIT,
+    progress: Callable[[str], None] = lambda stage: None,
+) -> Explanation:
+    """Why each shuffle stays, and what would remove it. Its `str` is what the command prints."""
+    from unshuffle import explaining
+
+    return explaining.explain(_job(model, target, objective, dims, io_layout, time_limit), progress)
 
 
 def verify(original: Model, optimized: Model, *, inputs: Inputs | None = None) -> Verdict:
     """Raises MismatchError unless the two models compute the same values."""
-    return _compare(prepared(files.read(original), {}), prepared(files.read(optimized), {}), inputs)
-
-
-def _compare(original: ir.Model, optimized: ir.Model, inputs: Inputs | None) -> Verdict:
-    # Only verification needs ONNX Runtime.
     from unshuffle.verification import compare
 
-    return compare(original, optimized, inputs)
+    first, second = (prepared(files.read(each), {}) for each in (original, optimized))
+    boundaries.convert(first, boundaries.converted_since(first, second))
+    return compare(first, second, inputs)
+
+
+def require_onnx(target: Target) -> None:
+    if target.strided:
+        raise InputError(
+            f"target {target.name} reads tensors through strides, which ONNX cannot express; ask for --ir or --report"
+        )
+
+
+def _job(
+    model: Model | files.Source,
+    target: str | os.PathLike[str] | Target,
+    objective: Objective,
+    dims: Mapping[str, int] | None,
+    io_layout: str | Sequence[str],
+    time_limit: float,
+) -> pipeline.Job:
+    if objective not in OBJECTIVES:
+        raise InputError(f"the objective is one of {', '.join(OBJECTIVES)}, not {objective!r}")
+    if not time_limit >= 0:
+        raise InputError(f"the time limit cannot be {time_limit}")
+    found = find_target(target)
+    source = model if isinstance(model, files.Source) else files.read(model)
+    job = pipeline.Job(source, found, objective, time_limit, dims or {})
+    return job.converting([io_layout] if isinstance(io_layout, str) else io_layout) if io_layout else job

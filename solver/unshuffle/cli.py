@@ -7,12 +7,12 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from unshuffle.errors import InputError, MismatchError, UnshuffleError, UnverifiableError
-from unshuffle.options import OBJECTIVES, TIME_LIMIT, Objective
+from unshuffle.options import OBJECTIVES, TIME_LIMIT
 
 if TYPE_CHECKING:
     from unshuffle.api import Inputs
@@ -38,6 +38,38 @@ def _dims(context: click.Context, parameter: click.Parameter, given: tuple[str, 
     return dims
 
 
+def _planning(command: Callable[..., None]) -> Callable[..., None]:
+    """The options that decide a plan. They go to the library as they are."""
+    options = [
+        click.option("--target", default="onnx", metavar="NAME|FILE", help="See `unshuffle targets`."),
+        click.option(
+            "--objective",
+            type=click.Choice(OBJECTIVES),
+            default="cost",
+            help="cost weighs each shuffle against slower variants; count and bytes take the least of those.",
+        ),
+        click.option(
+            "--dim", "dims", multiple=True, callback=_dims, metavar="NAME=N", help="Pin a symbolic size."
+        ),
+        click.option(
+            "--io-layout",
+            multiple=True,
+            metavar="[NAME=]LAYOUT",
+            help="Convert all images to nhwc or nchw, or one tensor to those, to an order like 0,2,3,1, or free.",
+        ),
+        click.option(
+            "--time-limit",
+            type=click.FloatRange(min=0),
+            default=TIME_LIMIT,
+            metavar="SECONDS",
+            help="In the solver's deterministic time, so that results repeat.",
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(package_name="unshuffle")
 def cli() -> None:
@@ -46,21 +78,14 @@ def cli() -> None:
 
 @cli.command()
 @click.argument("model", type=_PATH)
-@click.option("-o", "--output", type=_PATH, required=True, metavar="OUT.onnx", help="It may be MODEL itself.")
-@click.option("--report", type=_PATH, metavar="PLAN.json", help="Also write the plan.")
 @click.option(
-    "--objective",
-    type=click.Choice(OBJECTIVES),
-    default="cost",
-    help="cost weighs each shuffle against slower variants; count and bytes take the least of those.",
+    "-o", "--output", type=_PATH, metavar="OUT.onnx", help="Write the model. It may be MODEL itself."
 )
-@click.option("--dim", "dims", multiple=True, callback=_dims, metavar="NAME=N", help="Pin a symbolic size.")
+@click.option("--report", type=_PATH, metavar="PLAN.json", help="Write the plan as JSON.")
+@click.option("--ir", type=_PATH, metavar="OUT.mlir", help="Write the plan as MLIR.")
+@_planning
 @click.option(
-    "--time-limit",
-    type=click.FloatRange(min=0),
-    default=TIME_LIMIT,
-    metavar="SECONDS",
-    help="In the solver's deterministic time, so that results repeat.",
+    "--inline-functions", is_flag=True, help="Write a target's layouts with standard operators alone."
 )
 @click.option(
     "--max-shuffles", type=click.IntRange(min=0), metavar="N", help=f"Exit with {EXIT_WORSE} if more stay."
@@ -75,46 +100,67 @@ def cli() -> None:
 @_inputs_option
 def optimize(
     model: Path,
-    output: Path,
+    output: Path | None,
     report: Path | None,
-    objective: Objective,
-    dims: dict[str, int],
-    time_limit: float,
+    ir: Path | None,
+    target: str,
     max_shuffles: int | None,
     baseline: Path | None,
-    verify: bool,
     inputs: Path | None,
+    **options: Any,
 ) -> None:
     """Write MODEL with the fewest shuffles."""
+    if not (output or report or ir):
+        raise click.UsageError("Say what to write: -o, --report or --ir.")
     with _working() as progress:
         from unshuffle import api, files, summary
         from unshuffle.plan import Plan
+        from unshuffle.targets import find_target
 
-        earlier = Plan.load(baseline) if baseline else None
-        source = files.read(model)
-        source.check_output(output)
-        if report:
-            files.check_report(report, (*source.files, output, *filter(None, [inputs])))
-        result = api.optimize(
-            source,
-            objective=objective,
-            dims=dims,
-            time_limit=time_limit,
-            verify=verify,
-            inputs=_arrays(inputs),
-            progress=progress,
-        )
-        failure = summary.regressions(result.plan, max_shuffles, earlier)
+        earlier, found, source = baseline and Plan.load(baseline), find_target(target), files.read(model)
+        if output:
+            api.require_onnx(found)
+            source.check_output(output)
+        for path, others in ((report, (ir,)), (ir, (baseline,))):
+            if path:
+                files.check_report(
+                    path, (*source.files, Path(target), *filter(None, (output, inputs, *others)))
+                )
+        result = api.optimize(source, target=found, inputs=_arrays(inputs), progress=progress, **options)
+        failure = summary.regressions(result.plan, max_shuffles, earlier or None)
         progress("writing")
         # A failed build leaves no model for the next to take as up to date, and keeps its baseline.
-        if not failure:
+        if output and not failure:
             result.save(output)
         if report and not (failure and baseline and report.resolve() == baseline.resolve()):
             files.write_atomically(report, result.plan.to_json().encode())
+        if ir:
+            files.write_atomically(ir, result.mlir.encode())
     if failure:
         click.echo(failure, err=True)
         sys.exit(EXIT_WORSE)
-    click.echo(summary.summary(result, verify))
+    click.echo(summary.summary(result))
+
+
+@cli.command()
+@click.argument("model", type=_PATH)
+@_planning
+def explain(model: Path, **options: Any) -> None:
+    """Say why each shuffle in MODEL stays, and what would remove it."""
+    with _working() as progress:
+        from unshuffle import api
+
+        explanation = api.explain(model, progress=progress, **options)
+    click.echo(str(explanation))
+
+
+@cli.command()
+def targets() -> None:
+    """List the built-in targets."""
+    from unshuffle.targets import BUILTIN
+
+    for target in BUILTIN.values():
+        click.echo(f"{target.name:<13}{target.description}")
 
 
 @cli.command()

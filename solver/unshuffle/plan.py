@@ -4,13 +4,114 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from unshuffle.errors import InputError
 
 FORMAT = 1
+
+# An integer, or a factor followed by the names of the symbols that it multiplies.
+Size = int | list[int | str]
+
+Constraint = Literal[
+    "rule", "shape", "fixed", "ordered", "elementwise", "reduction", "one-hot", "dot", "lookup", "assignment"
+]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Pieces (step, extent) of a value's flat row-major index, outermost in memory first; none if row-major.
+
+    With `padding` (step, extent, padded), that axis is first padded at its end, and the pieces index the result.
+    """
+
+    pieces: list[tuple[Size, Size]]
+    padding: tuple[Size, int, int] | None = None
+
+
+@dataclass(frozen=True)
+class Value:
+    """A root: a value with memory of its own, in the layout that its producer gives it."""
+
+    name: str
+    dtype: str | None
+    shape: list[Size] | None
+    layout: Layout
+    # Independent of the model's inputs. A stored constant is folded into whatever layouts are read.
+    constant: bool
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A value as an operator reads it: a view of one of a root's copies."""
+
+    name: str
+    shape: list[Size] | None
+    root: str
+    # The layout of the root in which its memory is this value, row-major.
+    view: Layout
+    # The layout of the copy that is read: the producer's, or a shuffle's.
+    copy: Layout
+    # The same memory as a layout of this value.
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class Operator:
+    """A node that is no view. `node` is its name in the original, or else its first output's."""
+
+    node: str
+    op_type: str
+    written_as: str
+    # What it asks of its operands' layouts. `rule` is its own rule, and `shape` reads no data.
+    constraint: Constraint
+    inputs: list[Operand | None]
+    outputs: list[Value]
+    changed: bool
+    cost: int
+    # Why it stopped a layout that reached it.
+    pinned: str | None
+    captures: list[Operand]
+    bodies: list[Graph]
+
+
+@dataclass(frozen=True)
+class Shuffle:
+    """A copy of the root `value` from one layout to another: a Transpose of this shape, of least rank.
+
+    `layout` is None for a Transpose that is left alone. That one is among the operators too.
+    """
+
+    value: str
+    source: Layout
+    layout: Layout | None
+    shape: list[Size]
+    perm: list[int]
+    bytes: int
+    cost: int
+    reason: str
+    # A shuffle of a computed constant runs once, and is not counted.
+    constant: bool
+
+
+@dataclass(frozen=True)
+class Graph:
+    name: str
+    # Its inputs, then the initializers and captured values that it reads.
+    inputs: list[Value]
+    operators: list[Operator]
+    # Each follows the one that makes its source.
+    shuffles: list[Shuffle]
+    outputs: list[Operand]
+
+    def walk(self) -> Iterator[Graph]:
+        yield self
+        for operator in self.operators:
+            for body in operator.bodies:
+                yield from body.walk()
 
 
 @dataclass(frozen=True)
@@ -35,77 +136,61 @@ class Search:
 
 
 @dataclass(frozen=True)
-class Shuffle:
-    """A copy of `value` from one layout to another: one Transpose of this shape, of least rank."""
-
-    value: str
-    source: str
-    layout: str
-    shape: list[int | str]
-    perm: list[int]
-    bytes: int
-    cost: int
-    reason: str
-
-
-@dataclass(frozen=True)
-class Rewritten:
-    """An operator whose layouts changed, with one for each input and output."""
-
-    node: str
-    op_type: str
-    written_as: str
-    inputs: list[str]
-    outputs: dict[str, str]
-    cost: int
-
-
-@dataclass(frozen=True)
-class Pinned:
-    """An operator that a layout reached but could not pass."""
-
-    node: str
-    op_type: str
-    reason: str
-
-
-@dataclass(frozen=True)
 class Plan:
     target: str
     objective: str
+    # The nominal value of each symbol.
     sizes: dict[str, int]
     before: Totals
     after: Totals
     solver: Search
-    shuffles: list[Shuffle]
-    rewritten: list[Rewritten]
+    # For each input or output that was converted: its axes, as positions in the original's.
+    io_layouts: dict[str, list[int]]
     # The products that were split into one for each part of their columns.
     split: list[str]
-    pinned: list[Pinned]
+    # What is still over the target's limits.
+    over_limits: list[str]
+    graph: Graph
+    format: int = FORMAT
+
+    @property
+    def shuffles(self) -> list[Shuffle]:
+        """Those that run with the model, in bodies too."""
+        return [each for graph in self.graph.walk() for each in graph.shuffles if not each.constant]
+
+    @property
+    def pinned(self) -> list[Operator]:
+        return [operator for graph in self.graph.walk() for operator in graph.operators if operator.pinned]
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, **asdict(self)}, indent=1) + "\n"
+        import msgspec
+
+        return msgspec.json.encode(self).decode() + "\n"
+
+    @staticmethod
+    def schema() -> str:
+        import msgspec
+
+        return json.dumps(msgspec.json.schema(Plan), indent=1) + "\n"
 
     @staticmethod
     def load(path: str | Path) -> Plan:
+        import msgspec
+
         try:
-            data: dict[str, Any] = json.loads(Path(path).read_bytes())
-            if (version := data.pop("format")) != FORMAT:
+            data = json.loads(Path(path).read_bytes())
+            if isinstance(data, dict) and (version := data.get("format", FORMAT)) != FORMAT:
                 raise InputError(
                     f"{path} is a plan of format {version}, and this version reads format {FORMAT}"
                 )
-            for key, record in (("before", Totals), ("after", Totals)):
-                data[key] = record(**{name: int(amount) for name, amount in data[key].items()})
-            for key, kind in (("shuffles", Shuffle), ("rewritten", Rewritten), ("pinned", Pinned)):
-                data[key] = [kind(**each) for each in data[key]]
-            return Plan(**{**data, "solver": Search(**data["solver"])})
+            return msgspec.convert(data, Plan)
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from error
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (ValueError, msgspec.ValidationError) as error:
             raise InputError(f"{path} is not a plan as --report writes it: {error}") from error
 
     def added_since(self, baseline: Plan) -> list[Shuffle]:
-        """The shuffles that the baseline lacks, or has smaller."""
+        """The shuffles that the baseline lacks, or has in another size."""
         known = Counter((each.value, each.bytes) for each in baseline.shuffles)
         added = []
         for each in self.shuffles:

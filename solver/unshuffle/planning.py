@@ -1,16 +1,18 @@
 """From the graphs' assignments to the plan."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+
+import onnx_ir as ir
 
 from unshuffle import plan
 from unshuffle.algebra.layout import IDENTITY, Layout, at_nominal, shuffle, transposition
-from unshuffle.algebra.size import Product, Shape
+from unshuffle.algebra.size import Product, Shape, Size
 from unshuffle.assignment.encoding import Shuffle
 from unshuffle.assignment.solving import Assignment
-from unshuffle.problem.graph import Operator, Problem
-from unshuffle.shapes.site import Site
-from unshuffle.target import Target
+from unshuffle.problem.graph import Measure, Operator, Option, Problem, Root
+from unshuffle.shapes.site import Facts, Site
+from unshuffle.targets import Target
 
 
 @dataclass(frozen=True)
@@ -19,116 +21,167 @@ class Solved:
     assignment: Assignment
 
 
-def make_plan(graphs: Sequence[Solved], target: Target, objective: str) -> plan.Plan:
+def make_plan(
+    graphs: Sequence[Solved], target: Target, objective: str, io_layouts: Mapping[str, Sequence[int]]
+) -> plan.Plan:
     """The main graph is the last."""
-    shuffles = [each for graph in graphs for each in _shuffles(graph, target)]
-    assignments, scope = [graph.assignment for graph in graphs], graphs[-1].problem.scope
-    operators = [operator for graph in graphs for operator in graph.problem.operators]
-    came = [each for graph in graphs for each in graph.problem.shuffles]
-    hidden = sum(s.price.shuffles for each in assignments for s in each.shuffles if not s.reorders_at_nominal)
-    extents = (extent for facts in scope.facts.values() for extent in facts.shape or ())
+    assignments = [each.assignment for each in graphs]
+    graph = _graph(graphs[-1], {each.problem.scope.graph: each for each in graphs}, target)
+    left = [each for body in graph.walk() for each in body.shuffles if not each.constant]
+    # The Transposes that convert inputs and outputs were not in the model.
+    came = [
+        (site, layout)
+        for each in graphs
+        for site, layout in each.problem.shuffles
+        if not site.node.meta.get("boundary")
+    ]
+    hidden = sum(each.total("shuffles") - each.total("shuffles_at_nominal") for each in assignments)
+    known = (facts for each in graphs for facts in each.problem.scope.facts.values())
+    extents = (extent for facts in known for extent in facts.shape or () if isinstance(extent, Product))
+    operators = [operator for each in graphs for operator in each.problem.operators]
     return plan.Plan(
         target=target.name,
         objective=objective,
-        sizes={
-            s.name: s.nominal for extent in extents if isinstance(extent, Product) for s in extent.symbols
-        },
+        sizes={symbol.name: symbol.nominal for extent in extents for symbol in extent.symbols},
         before=plan.Totals(
             len(came),
             sum(site.input(0).bytes for site, _ in came),
             sum(layout is None or at_nominal(layout) != IDENTITY for _, layout in came),
         ),
-        after=plan.Totals(len(shuffles), sum(each.bytes for each in shuffles), len(shuffles) - hidden),
+        after=plan.Totals(len(left), sum(each.bytes for each in left), len(left) - hidden),
         solver=plan.Search(
             status="optimal" if all(each.optimal for each in assignments) else "feasible",
             value=sum(each.value for each in assignments),
             bound=sum(each.bound for each in assignments),
-            capped=any(graph.problem.capped for graph in graphs),
+            capped=any(each.problem.capped for each in graphs),
             variants=sum(len(operator.options) for operator in operators if len(operator.options) > 1),
             deterministic_time=round(sum(each.time for each in assignments), 6),
         ),
-        shuffles=shuffles,
-        rewritten=[each for graph in graphs for each in _rewritten(graph.assignment)],
+        io_layouts={name: list(perm) for name, perm in io_layouts.items()},
         split=[
-            _name(operator.site)
-            for graph in graphs
-            for operator in graph.problem.operators
+            operator.site.name
+            for each in graphs
+            for operator in each.problem.operators
             if operator.site
-            and operator not in graph.assignment.chosen
             and operator.switch == (operator, False)
+            and operator not in each.assignment.chosen
         ],
-        pinned=[
-            plan.Pinned(_name(operator.site), operator.site.op_type, operator.pinned)
-            for operator in operators
-            if operator.site and operator.pinned and operator.reached
-        ],
+        over_limits=[],
+        graph=graph,
     )
 
 
-def _name(site: Site) -> str:
-    return site.node.name or next((value.name for value in site.node.outputs if value.name), "")
+def _graph(solved: Solved, bodies: Mapping[ir.Graph, Solved], target: Target) -> plan.Graph:
+    problem, chosen = solved.problem, solved.assignment.chosen
+    scope, operators, outputs = problem.scope, list[plan.Operator](), list[plan.Operand]()
 
+    def operand(operator: Operator, option: Option, index: int) -> plan.Operand | None:
+        value, access = operator.values[index], operator.operands[index]
+        if value is None or access is None:
+            return None
+        copy = option.layouts[index]
+        layouts = access.view, copy, operator.sees(index, copy) or option.variant.layouts[index]
+        shape = _shape(scope.facts.get(value, Facts()).shape)
+        return plan.Operand(value.name or "", shape, access.root.value.name or "", *map(_layout, layouts))
 
-def _shuffles(graph: Solved, target: Target) -> Iterator[plan.Shuffle]:
-    for each in graph.assignment.shuffles:
-        if each.price.shuffles:
-            shape, perm = transposition(shuffle(each.source, each.layout) or IDENTITY)
-            place = each.root.value.name or "", str(each.source), str(each.layout)
-            yield plan.Shuffle(
-                *place,
-                _listed(shape),
-                list(perm),
-                each.price.bytes,
-                each.price.cost,
-                _reason(each, graph.assignment),
+    for step in problem.steps:
+        if isinstance(step, Measure):
+            site = step.site
+            results = [_value(problem.access(site.node.outputs[0]).root, IDENTITY)]
+            operators.append(
+                plan.Operator(
+                    site.name, site.op_type, site.op_type, "shape", [], results, False, 0, None, [], []
+                )
             )
-    reasons = {id(operator.site): operator.pinned for operator in graph.problem.operators}
-    for site, layout in graph.problem.shuffles:
-        if layout is None:
-            facts, value = site.input(0), site.node.inputs[0]
-            place = (value and value.name) or "", str(IDENTITY), "unknown"
-            reason = f"{site.op_type} {_name(site)!r} is left alone: {reasons[id(site)]}"
-            perm = tuple(site.attribute("perm", ()))
-            yield plan.Shuffle(
-                *place,
-                _listed(facts.shape or ()),
-                list(perm),
-                facts.bytes,
-                target.launch + facts.bytes,
-                reason,
-            )
+        elif isinstance(step, Operator) and (option := chosen.get(step)):
+            reads = [operand(step, option, index) for index in range(len(step.operands))]
+            if step.site is None:
+                outputs += filter(None, reads)
+            elif step.op_type != "Constant":
+                site, count = step.site, len(step.site.inputs)
+                end = count + len(site.outputs)
+                made = zip(step.operands[count:end], option.layouts[count:end], strict=True)
+                operators.append(
+                    plan.Operator(
+                        node=site.name,
+                        op_type=site.op_type,
+                        written_as=option.variant.form or site.op_type,
+                        constraint=step.rule.constraint if step.rule else "fixed" if step.pinned else "rule",
+                        inputs=reads[:count],
+                        outputs=[_value(access.root, layout) for access, layout in made if access],
+                        changed=not option.variant.is_original,
+                        cost=option.cost,
+                        pinned=step.pinned if step.reached else None,
+                        captures=list(filter(None, reads[end:])),
+                        bodies=[
+                            _graph(bodies[body.graph], bodies, target)
+                            for body in scope.bodies.get(site.node, ())
+                        ],
+                    )
+                )
+    read = {access.root: None for operator in chosen for access in operator.operands if access}
+    given = {problem.access(value).root: None for value in scope.graph.inputs}
+    produced = {value.name for operator in operators for value in operator.outputs}
+    roots = [root for root in given | read if root in given or root.value.name not in produced]
+    shuffles = [_shuffle(each, solved.assignment) for each in solved.assignment.shuffles]
+    shuffles += _left_alone(problem, target)
+    return plan.Graph(
+        scope.graph.name or "", [_value(root, IDENTITY) for root in roots], operators, shuffles, outputs
+    )
 
 
-def _listed(shape: Shape) -> list[int | str]:
-    return [extent if isinstance(extent, int) else str(extent) for extent in shape]
+def _size(size: Size) -> plan.Size:
+    return size if isinstance(size, int) else [size.factor, *(symbol.name for symbol in size.symbols)]
 
 
-def _reason(each: Shuffle, assignment: Assignment) -> str:
-    def user(uses: Sequence[tuple[Operator, int]], layout: Layout, otherwise: str) -> str:
-        chosen = assignment.chosen
-        operator = next((o for o, index in uses if o in chosen and chosen[o].layouts[index] == layout), None)
-        if operator is None or operator.site is None:
-            return otherwise
-        return f"{operator.site.op_type} {_name(operator.site)!r}" + (
-            f" ({operator.pinned})" if operator.pinned else ""
+def _shape(shape: Shape | None) -> list[plan.Size] | None:
+    return None if shape is None else list(map(_size, shape))
+
+
+def _layout(layout: Layout) -> plan.Layout:
+    if layout == IDENTITY:
+        return _ROW_MAJOR
+    padding = layout.padding and (_size(layout.padding.step), *layout.padding[1:])
+    return plan.Layout([(_size(step), _size(extent)) for step, extent in layout.pieces], padding or None)
+
+
+_ROW_MAJOR = plan.Layout([])
+
+
+def _value(root: Root, layout: Layout) -> plan.Value:
+    facts = root.facts
+    dtype = None if facts.dtype is None else facts.dtype.name.lower()
+    return plan.Value(root.value.name or "", dtype, _shape(facts.shape), _layout(layout), facts.constant)
+
+
+def _shuffle(each: Shuffle, assignment: Assignment) -> plan.Shuffle:
+    shape, perm = transposition(shuffle(each.source, each.layout) or IDENTITY)
+    return plan.Shuffle(
+        each.root.value.name or "",
+        _layout(each.source),
+        _layout(each.layout),
+        list(map(_size, shape)),
+        list(perm),
+        each.price.bytes,
+        each.price.cost,
+        assignment.reason(each),
+        constant=not each.price.shuffles,
+    )
+
+
+def _left_alone(problem: Problem, target: Target) -> Iterator[plan.Shuffle]:
+    sites: list[Site] = [site for site, layout in problem.shuffles if layout is None]
+    reasons = {id(operator.site): operator.pinned for operator in problem.operators} if sites else {}
+    for site in sites:
+        facts, value = site.input(0), site.node.inputs[0]
+        yield plan.Shuffle(
+            (value and problem.access(value).root.value.name) or "",
+            _ROW_MAJOR,
+            None,
+            _shape(facts.shape) or [],
+            site.listed("perm"),
+            facts.bytes,
+            round(target.costs.launch) + facts.bytes,
+            f"{site.op_type} {site.name!r} is left alone: {reasons[id(site)]}",
+            constant=False,
         )
-
-    giver = user(each.root.producers, each.source, "the graph's input")
-    taker = user(each.root.readers, each.layout, "the graph's output")
-    return f"{giver} gives one layout and {taker} needs another"
-
-
-def _rewritten(assignment: Assignment) -> Iterator[plan.Rewritten]:
-    for operator, option in assignment.chosen.items():
-        if (site := operator.site) and option is not operator.options[0]:
-            layouts, count = list(map(str, option.variant.layouts)), len(site.inputs)
-            names = [access.root.value.name or "" for access in operator.operands[count:] if access]
-            outputs = dict(zip(names, layouts[count:], strict=True))
-            yield plan.Rewritten(
-                _name(site),
-                site.op_type,
-                option.variant.form or site.op_type,
-                layouts[:count],
-                outputs,
-                option.cost,
-            )

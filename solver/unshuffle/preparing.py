@@ -10,18 +10,34 @@ from unshuffle.files import Source
 
 def prepared(source: Source, dims: Mapping[str, int]) -> ir.Model:
     """A fresh model with these sizes pinned, and with its local functions inlined so that layouts pass."""
-    model = source.load()
+    model = inlined(source.load())
+    if dims:
+        _pin(model.graph, dims)
+    return model
+
+
+def inlined(model: ir.Model) -> ir.Model:
     if model.functions:
         from onnx_ir.passes.common import InlinePass
 
+        ours = {
+            function.domain
+            for function in model.functions.values()
+            if function.domain.startswith("unshuffle.")
+        }
+
+        def fits(function: ir.Function) -> bool:
+            """Any other would change the model's opsets, so it stays a custom operator."""
+            return function.opset_imports.items() <= model.opset_imports.items()
+
         try:
-            InlinePass()(model)
+            InlinePass(fits)(model)
         except (ValueError, ir.passes.PassError, ir.passes.InvariantError) as error:
             raise InputError(
                 f"cannot inline the model's local functions: {str(error).splitlines()[0]}"
             ) from error
-    if dims:
-        _pin(model.graph, dims)
+        for domain in ours:
+            model.opset_imports.pop(domain, None)
     return model
 
 

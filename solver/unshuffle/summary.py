@@ -1,39 +1,54 @@
 """A plan in a few lines of text."""
 
+import shlex
 from collections import Counter
 
 from unshuffle.api import Result
 from unshuffle.plan import Plan, Shuffle
+from unshuffle.wording import amount
 
 _SHOWN = 10
 
 
-def summary(result: Result, verified: bool) -> str:
+def summary(result: Result) -> str:
     plan, solver = result.plan, result.plan.solver
-    search = "optimal" if solver.status == "optimal" else "stopped at the time limit: best plan so far"
+    before, after = plan.before, plan.after
+    count = f"{before.shuffles} -> {after.shuffles}"
+    if (before.shuffles, after.shuffles) != (before.shuffles_at_nominal, after.shuffles_at_nominal):
+        count += f" ({before.shuffles_at_nominal} -> {after.shuffles_at_nominal} with a batch of 1)"
+    search = "optimal"
     if solver.status != "optimal":
-        search += f" ({plan.objective} {solver.value:,}, bound {solver.bound:,})"
-    rows = {
-        "shuffles": f"{plan.before.shuffles} -> {plan.after.shuffles}",
-        "moved": f"{amount(plan.before.bytes)} -> {amount(plan.after.bytes)}"
-        + (" at nominal sizes" if plan.sizes else ""),
-        "solver": search + (", with candidates capped" if solver.capped else ""),
-    }
-    counts = plan.before.shuffles_at_nominal, plan.after.shuffles_at_nominal
-    if counts != (plan.before.shuffles, plan.after.shuffles):
-        rows["shuffles"] += " ({} -> {} with a batch of 1)".format(*counts)
-    if plan.pinned:
-        (op_type, reason), _ = (
-            kinds := Counter((each.op_type, each.reason) for each in plan.pinned)
-        ).most_common(1)[0]
-        rows["left alone"] = f"{op_type!r}: {reason}" + (
-            f"; and {len(kinds) - 1} more in the plan" if len(kinds) > 1 else ""
+        search = f"stopped at the time limit: best plan so far ({solver.value:,}, bound {solver.bound:,})"
+    rows = [
+        ("shuffles", count),
+        (
+            "moved",
+            f"{amount(before.bytes)} -> {amount(after.bytes)}" + " at nominal sizes" * bool(plan.sizes),
+        ),
+        ("solver", f"{search} for target {plan.target}" + ", with candidates capped" * solver.capped),
+    ]
+    if kinds := Counter((each.op_type, each.pinned) for each in plan.pinned).most_common():
+        more = f"; and {len(kinds) - 1} more in the plan" * (len(kinds) > 1)
+        rows.append(("left alone", "{!r}: {}".format(*kinds[0][0]) + more))
+    inputs = {value.name for value in plan.graph.inputs}
+    for name, perm in plan.io_layouts.items():
+        undo = [perm.index(axis) for axis in range(len(perm))]
+        feed = "feed", f"{name!r} as numpy.transpose(x, {perm}) of the original's input x"
+        rows.append(
+            feed
+            if name in inputs
+            else ("read", f"numpy.transpose(y, {undo}) of {name!r} is the original's output")
         )
-    if plan.before == plan.after:
-        rows["unchanged"] = "nothing was gained, so the graph is as it came"
+    rows += [("over limit", text) for text in plan.over_limits[:_SHOWN]]
+    if len(plan.over_limits) > _SHOWN:
+        rows.append(("over limit", f"and {len(plan.over_limits) - _SHOWN} more in the plan"))
+    if result.changed or result.verdict:
+        rows.append(("verified", str(result.verdict or "no")))
     else:
-        rows["verified"] = str(result.verdict) if verified else "no"
-    return "\n".join(f"{label:<11}{text}" for label, text in rows.items())
+        rows.append(("unchanged", "no layout had to change, so the graph is as it came"))
+    if result.hint:
+        rows.append(("hint", f"--io-layout {shlex.quote(result.hint)} may remove more, if callers can adapt"))
+    return "\n".join(f"{label:<11}{text}" for label, text in rows)
 
 
 def regressions(plan: Plan, max_shuffles: int | None, baseline: Plan | None) -> str:
@@ -57,8 +72,3 @@ def _places(shuffles: list[Shuffle]) -> list[str]:
     largest = sorted(shuffles, key=lambda each: -each.bytes)[:_SHOWN]
     lines = [f"  {each.value!r}, {amount(each.bytes)}: {each.reason}" for each in largest]
     return lines + [f"  and {len(shuffles) - _SHOWN} smaller ones"] * (len(shuffles) > _SHOWN)
-
-
-def amount(size: int) -> str:
-    scale, unit = next(((s, u) for s, u in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")) if size >= s), (1, ""))
-    return f"{size / scale:.1f} {unit}" if unit else f"{size} B"

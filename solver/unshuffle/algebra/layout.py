@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from unshuffle.algebra.size import Shape, Size, nominal, quotient, strides
+from unshuffle.algebra.size import Shape, Size, nominal, product, quotient, strides
 
 
 class Piece(NamedTuple):
@@ -20,6 +20,18 @@ class Piece(NamedTuple):
     extent: Size
 
 
+class Padding(NamedTuple):
+    """One axis of the value, made longer at its end. What the added elements hold is unspecified."""
+
+    step: Size
+    extent: int
+    padded: int
+
+    def axis(self, shape: Shape) -> int | None:
+        places = zip(strides(shape), shape, strict=True)
+        return next((axis for axis, place in enumerate(places) if place == (self.step, self.extent)), None)
+
+
 class Layout(NamedTuple):
     """Pieces, outermost in memory first, with no unit piece and no two that could be one.
 
@@ -27,9 +39,12 @@ class Layout(NamedTuple):
     """
 
     pieces: tuple[Piece, ...] = ()
+    # With padding, the pieces are those of the padded value. No Reshape may split or merge that axis.
+    padding: Padding | None = None
 
     def __str__(self) -> str:
-        return "".join(f"({step},{extent})" for step, extent in self.pieces) or "identity"
+        pieces = "".join(f"({step},{extent})" for step, extent in self.pieces) or "identity"
+        return pieces + (" with ({},{}) padded to {}".format(*self.padding) if self.padding else "")
 
 
 IDENTITY = Layout()
@@ -77,23 +92,40 @@ def compose(outer: Layout, inner: Layout) -> Layout | None:
     """Lay a value out as `outer`, then lay that memory out as `inner`."""
     if IDENTITY in (outer, inner):
         return outer if inner == IDENTITY else inner
+    if outer.padding or inner.padding:
+        return None if outer.padding else _compose_padded(outer, inner)
     cuts = cut(inner, tuple(piece.extent for piece in outer.pieces))
     if cuts is None:
         return None
     return from_pieces((outer.pieces[axis].step * step, extent) for axis, step, extent in cuts)
 
 
+def _compose_padded(outer: Layout, inner: Layout) -> Layout | None:
+    """The padded axis has to be one piece on the other side of `outer` too, where it is then padded."""
+    assert inner.padding is not None
+    step, extent, padded = inner.padding
+    rest = quotient(product(piece.extent for piece in outer.pieces), step * extent)
+    cuts = None if rest is None else cut(inverse(outer), (rest, extent, step))
+    if cuts is None or sum(each.axis == 1 for each in cuts) > 1:
+        return None
+    at = next((at for at, each in enumerate(cuts) if each.axis == 1), len(cuts))
+    after = [each for each in cuts[at:] if each.axis != 1]
+    steps = (step * padded, step, 1)
+    wide = from_pieces(
+        (steps[each.axis] * each.step, each.extent) for each in (*cuts[:at], Cut(1, 1, padded), *after)
+    )
+    both = compose(inverse(wide), Layout(inner.pieces))
+    return both and Layout(both.pieces, Padding(product(each.extent for each in after), extent, padded))
+
+
 def shuffle(source: Layout, target: Layout) -> Layout | None:
-    """The one Transpose that copies memory from `source` to `target`, if there is one."""
-    return compose(inverse(source), target)
+    """The one Transpose that copies memory from `source` to `target`, if there is one.
 
-
-def is_scattered(perm: Sequence[int]) -> bool:
-    """Whether a Transpose neither copies rows nor moves a single axis, so that it goes element by element."""
-    if not perm or perm[-1] == len(perm) - 1:
-        return False
-    others = ([axis for axis in perm if axis != moved] for moved in (perm[-1], len(perm) - 1))
-    return all(axes != sorted(axes) for axes in others)
+    Padding is added to a row-major value before it, or taken from one after it.
+    """
+    if source.padding != target.padding and IDENTITY not in (source, target):
+        return None
+    return compose(inverse(Layout(source.pieces)), Layout(target.pieces))
 
 
 @lru_cache(maxsize=1 << 16)
@@ -101,6 +133,8 @@ def cut(layout: Layout, shape: Shape) -> tuple[Cut, ...] | None:
     """The layout's pieces in memory order, cut at the boundaries of the axes of `shape`."""
     if layout == IDENTITY:
         return tuple(Cut(axis, 1, extent) for axis, extent in enumerate(shape) if extent != 1)
+    if layout.padding:
+        return None
     cuts: list[list[Cut]] = [[] for _ in layout.pieces]
     axis = len(shape)
     step: Size = 1
@@ -125,7 +159,8 @@ def cut(layout: Layout, shape: Shape) -> tuple[Cut, ...] | None:
 @lru_cache(maxsize=1 << 16)
 def at_nominal(layout: Layout) -> Layout:
     """The layout at nominal sizes, where a batch of 1 makes some layouts coincide."""
-    return from_pieces((nominal(step), nominal(extent)) for step, extent in layout.pieces)
+    pieces = from_pieces((nominal(step), nominal(extent)) for step, extent in layout.pieces).pieces
+    return Layout(pieces, layout.padding and layout.padding._replace(step=nominal(layout.padding.step)))
 
 
 def _by_step(layout: Layout) -> list[int]:

@@ -1,21 +1,21 @@
-"""Objectives, each a list of measures that are minimised in turn."""
+"""Objectives, each a list of sums that are minimised in turn."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from unshuffle.algebra.layout import IDENTITY, at_nominal, shuffle
+from unshuffle.algebra.layout import IDENTITY, Layout, at_nominal
 from unshuffle.assignment.encoding import Encoding, Shuffle
-from unshuffle.assignment.program import Sum, minimise, total
+from unshuffle.assignment.program import minimise, total
 from unshuffle.options import Objective
 from unshuffle.problem.graph import Operator, Option, Problem
-from unshuffle.target import Target
+from unshuffle.problem.pricing import Price
+from unshuffle.targets import Target
 
-_MEASURES = {
-    "cost": ("cost",),
-    "count": ("shuffles", "bytes", "cost"),
-    "bytes": ("bytes", "shuffles", "cost"),
-}
-# What is compared with the graph as it came: each measure in general, and at nominal sizes.
-_READINGS = (("shuffles", False), ("shuffles", True), ("bytes", False), ("bytes", True))
+_COUNT, _BYTES, _COST = ("shuffles",), ("bytes", "bytes_at_nominal"), ("cost",)
+_STAGES = {"cost": (_COST,), "count": (_COUNT, _BYTES, _COST), "bytes": (_BYTES, _COUNT, _COST)}
+# What is compared with the graph as it came.
+_GUARDED = ("shuffles", "bytes", "shuffles_at_nominal", "bytes_at_nominal")
 
 
 @dataclass(frozen=True)
@@ -23,67 +23,73 @@ class Assignment:
     # Operators that a switch turned off are left out.
     chosen: dict[Operator, Option]
     shuffles: list[Shuffle]
-    # Whether it has fewer shuffles or bytes than the graph. If not, it is the graph as it came.
-    gains: bool = False
+    # False if nothing is gained and the target demands nothing. Then this is the graph as it came.
+    changes: bool = False
     optimal: bool = True
     # The objective's first measure, and the least that the solver could not rule out.
     value: int = 0
     bound: int = 0
     time: float = 0.0
 
+    def total(self, measure: str) -> int:
+        return sum(getattr(each.price, measure) for each in self.shuffles)
+
+    def user(self, uses: Sequence[tuple[Operator, int]], layout: Layout) -> tuple[Operator, int] | None:
+        """The first of a root's producers or readers that runs with it in this layout."""
+        running = ((operator, at) for operator, at in uses if operator in self.chosen)
+        return next(
+            ((operator, at) for operator, at in running if self.chosen[operator].layouts[at] == layout), None
+        )
+
+    def reason(self, each: Shuffle) -> str:
+        def named(use: tuple[Operator, int] | None, otherwise: str) -> str:
+            return (
+                otherwise if use is None else f"{use[0]}" + (f" ({use[0].pinned})" if use[0].pinned else "")
+            )
+
+        root = each.root
+        origin = (
+            "an earlier shuffle"
+            if root.producers or each.source != IDENTITY
+            else f"input {root.value.name!r}"
+        )
+        giver, taker = self.user(root.producers, each.source), self.user(root.readers, each.layout)
+        return f"{named(giver, origin)} gives one layout and {named(taker, 'a later shuffle')} needs another"
+
 
 def assign(problem: Problem, target: Target, objective: Objective, time_limit: float) -> Assignment:
     encoding = Encoding(problem, target)
-    program = encoding.program
+    program, measures, came = encoding.program, encoding.measures, _as_it_came(problem)
     original = best = Assignment(*encoding.decode(program.start))
     # The default is never worse than what came in, by any measure.
-    limits = [
-        (encoding.shuffles(*reading), max(_as_it_came(problem, *reading), _left(original.shuffles, *reading)))
-        for reading in (_READINGS if objective == "cost" else ())
-    ]
-    for stage, measure in enumerate(_MEASURES[objective] if original.shuffles and problem.shuffles else ()):
-        terms = encoding.objective(measure)
+    guarded = _GUARDED if objective == "cost" and not problem.demanding else ()
+    limits = {name: max(getattr(came, name), total(measures[name], program.start)) for name in guarded}
+    for stage, names in enumerate(_STAGES[objective] if original.shuffles else ()):
+        terms: Counter[int] = Counter()
+        for name in names:
+            terms.update(measures[name])
         while True:
             outcome = minimise(program, terms, time_limit - best.time)
-            chosen, shuffles = encoding.decode(outcome.values)
-            best = replace(best, chosen=chosen, shuffles=shuffles, time=best.time + outcome.time)
-            if not _tighten(encoding, limits, outcome.values, shuffles):
+            best = replace(best, time=best.time + outcome.time)
+            # These limits seldom bind and would only slow the relaxation, so each is added once it is broken.
+            broken = [name for name, limit in limits.items() if total(measures[name], outcome.values) > limit]
+            if not broken:
                 break
-        value = total(terms, outcome.values)
-        best = replace(best, optimal=best.optimal and outcome.optimal)
+            for name in broken:
+                program.require(measures[name], most=limits[name])
+        value, (chosen, shuffles) = total(terms, outcome.values), encoding.decode(outcome.values)
+        best = replace(best, chosen=chosen, shuffles=shuffles, optimal=best.optimal and outcome.optimal)
         if stage == 0:
-            best = replace(best, value=value // 2, bound=outcome.bound // 2)
+            best = replace(best, value=value // len(names), bound=outcome.bound // len(names))
         program.start = outcome.values
         program.require(terms, most=value)
-    gains = any(_left(best.shuffles, *reading) < _as_it_came(problem, *reading) for reading in _READINGS)
-    return (
-        replace(best, gains=True)
-        if gains
-        else replace(best, chosen=original.chosen, shuffles=original.shuffles)
-    )
+    if problem.demanding or any(best.total(name) < getattr(came, name) for name in _GUARDED):
+        return replace(best, changes=True)
+    return replace(best, chosen=original.chosen, shuffles=original.shuffles)
 
 
-def _tighten(
-    encoding: Encoding, limits: list[tuple[Sum, int]], values: list[bool], shuffles: list[Shuffle]
-) -> bool:
-    """Constraints that seldom bind would only slow the relaxation, so each is added once it is broken."""
-    doubles = {each.root: None for each in shuffles if shuffle(each.source, each.layout) is None}
-    broken = [(terms, limit) for terms, limit in limits if total(terms, values) > limit]
-    for root in doubles:
-        encoding.forbid_double_shuffles(root)
-    for terms, limit in broken:
-        encoding.program.require(terms, most=limit)
-    return bool(doubles or broken)
-
-
-def _left(shuffles: list[Shuffle], measure: str, nominal: bool) -> int:
-    return sum(getattr(each.price, measure) for each in shuffles if not nominal or each.reorders_at_nominal)
-
-
-def _as_it_came(problem: Problem, measure: str, nominal: bool) -> int:
-    """The count or bytes of the graph's shuffles, less those that are left alone."""
-    return sum(
-        1 if measure == "shuffles" else site.input(0).bytes
-        for site, layout in problem.shuffles
-        if layout is not None and (not nominal or at_nominal(layout) != IDENTITY)
-    )
+def _as_it_came(problem: Problem) -> Price:
+    """The graph's shuffles, less those that are left alone."""
+    sizes = [(site.input(0).bytes, layout) for site, layout in problem.shuffles if layout is not None]
+    real = [size for size, layout in sizes if at_nominal(layout) != IDENTITY]
+    return Price(len(sizes), sum(size for size, _ in sizes), len(real), sum(real))

@@ -75,6 +75,11 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
     return convert.from_ir(model).to_proto()
 
 
+def copy(model: ir.Model) -> ir.Model:
+    """Its weights are shared with the model's."""
+    return convert.to_ir(convert.from_ir(model))
+
+
 def write_scratch(model: ir.Model, folder: Path) -> Path:
     """Writes `model` for a runtime to load, under a new name in `folder`, which the caller removes."""
     skeleton = convert.from_ir(model)

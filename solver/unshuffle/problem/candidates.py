@@ -1,16 +1,16 @@
-"""Candidate layouts spread breadth-first, forwards and backwards, from those that the graph already has."""
+"""Candidate layouts spread breadth-first, forwards and backwards, from those that the graph starts with."""
 
-from collections import deque
-from collections.abc import Iterable, Sequence
+from collections import Counter, deque
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from unshuffle.algebra.layout import IDENTITY, Layout, compose, inverse
+from unshuffle.algebra.layout import IDENTITY, Layout, compose
 from unshuffle.problem.graph import Operator, Option, Problem, Root
-from unshuffle.rules.rule import Freedom, Variant
+from unshuffle.rules.rule import Call, Freedom, Hints, Read, Rule, Variant
 from unshuffle.rules.table import rule_of
-from unshuffle.shapes.site import Unknown
-from unshuffle.target import Target
+from unshuffle.shapes.site import MAX_BYTES, Site, Unknown
+from unshuffle.targets import Costs, Target
 
 MAX_LAYOUTS = 24
 MAX_OPTIONS = 96
@@ -21,7 +21,7 @@ class _Priced:
     """A freedom's variants, each with what it costs above the node as it came."""
 
     freedom: Freedom
-    target: Target
+    costs: Costs
     found: dict[tuple[int, Layout], list[tuple[Variant, int]]] = field(default_factory=dict)
 
     def variants(self, operand: int, layout: Layout) -> list[tuple[Variant, int]]:
@@ -31,12 +31,15 @@ class _Priced:
 
     def priced(self, variants: Iterable[Variant]) -> list[tuple[Variant, int]]:
         # A faster variant earns nothing: the aim is fewer shuffles. And of equals, the original stays.
-        costs = ((each, self.target.price(each.overheads) - self.original) for each in variants)
-        return sorted(((each, 1 + max(0, round(cost))) for each, cost in costs), key=lambda pair: pair[1])
+        costs = ((each, self.costs.of(each.overheads) - self.original) for each in variants)
+        return sorted(
+            ((each, 1 + min(max(0, round(cost)), 16 * MAX_BYTES)) for each, cost in costs),
+            key=lambda pair: pair[1],
+        )
 
     @cached_property
     def original(self) -> float:
-        return self.target.price(self.freedom.overheads())
+        return self.costs.of(self.freedom.overheads())
 
 
 @dataclass
@@ -46,8 +49,8 @@ class _Search:
     layouts: dict[Root, set[Layout]] = field(default_factory=dict)
     queue: deque[tuple[Root, Layout]] = field(default_factory=deque)
     shared: dict[Freedom, _Priced] = field(default_factory=dict)
-    # For each operator reached, its prices, and its options' indices by the layouts that are not weights'.
-    state: dict[Operator, tuple[_Priced, dict[tuple[Layout, ...], int]]] = field(default_factory=dict)
+    # For each operator with a rule, its prices, and its options' indices by the layouts that are not weights'.
+    state: dict[Operator, tuple[_Priced, dict[Hashable, int]]] = field(default_factory=dict)
 
     def propose(self, root: Root, layout: Layout) -> None:
         known = self.layouts.setdefault(root, set())
@@ -59,51 +62,69 @@ class _Search:
         while self.queue:
             root, layout = self.queue.popleft()
             for operator, index in (*root.producers, *root.readers):
-                seen = compose(inverse(operator.options[0].layouts[index]), layout)
-                if seen is not None and seen != IDENTITY and self._reach(operator):
+                seen = operator.sees(index, layout)
+                if seen is None or layout == operator.options[0].layouts[index]:
+                    continue
+                operator.reached = True
+                if self.look_up(operator):
                     prices = self.state[operator][0]
                     for variant, cost in prices.variants(index, seen):
-                        if self._add(operator, variant, cost):
+                        if self.add(operator, variant, cost):
                             self._blend(operator, variant, prices)
 
-    def _reach(self, operator: Operator) -> bool:
-        operator.reached = True
-        if operator.site and not operator.rule and not operator.pinned:
-            try:
-                operator.rule = rule_of(operator.site)
-            except Unknown as unknown:
-                operator.pinned = str(unknown)
-            else:
-                freedom = operator.rule.freedom
-                prices = self.shared.setdefault(freedom, _Priced(freedom, self.target))
-                self.state[operator] = prices, {_key(operator, operator.options[0].layouts): 0}
-        return operator.rule is not None
+    def look_up(self, operator: Operator) -> Rule | None:
+        """The operator's rule. If that cannot run the node as it came, the first option changes."""
+        if operator in self.state or operator.pinned:
+            return operator.rule
+        try:
+            rule = operator.rule or (rule_of(operator.site, self.target) if operator.site else None)
+            if rule and rule.initial:
+                needs = _needs(operator, rule.initial[0])
+                if needs is None:
+                    raise Unknown("the target's layout has no common cut with the views before it")
+                operator.options[0], self.problem.demanding = Option(rule.initial[0], needs), True
+        except Unknown as unknown:
+            operator.pinned, rule = str(unknown), None
+        operator.rule = rule
+        if rule:
+            prices = self.shared.setdefault(rule.freedom, _Priced(rule.freedom, self.target.costs))
+            self.state[operator] = prices, {_key(operator, operator.options[0]): 0}
+        return rule
 
     def _blend(self, operator: Operator, variant: Variant, prices: _Priced) -> None:
         if type(prices.freedom).blends is not Freedom.blends:
             known = [option.variant for option in operator.options[1:]]
             for blend, cost in prices.priced(prices.freedom.blends(variant, known)):
-                self._add(operator, blend, cost)
+                self.add(operator, blend, cost)
 
-    def _add(self, operator: Operator, variant: Variant, cost: int) -> bool:
+    def add(self, operator: Operator, variant: Variant, cost: int) -> bool:
         """Whether the variant is a new option."""
-        needs: list[Layout] = []
+        needs, target = _needs(operator, variant), self.target
+        if needs is None:
+            return False
         fresh: list[tuple[Root, Layout]] = []
-        for access, layout in zip(operator.operands, variant.layouts, strict=True):
-            need = layout if access is None else compose(access.view, layout)
-            if need is None:
-                return False
-            needs.append(need)
+        for access, layout, need in zip(operator.operands, variant.layouts, needs, strict=True):
             if access is None:
                 continue
-            root = access.root
-            if root.facts.stored is None:
-                if need not in self.layouts[root]:
-                    fresh.append((root, need))
-            elif layout != IDENTITY and len(root.readers) > 1:
-                cost += round(self.target.copied_weight * root.facts.bytes)
-        option, indices = Option(variant, tuple(needs), cost), self.state[operator][1]
-        if (index := indices.get(key := _key(operator, needs))) is not None:
+            if access.root.facts.stored is None:
+                if need not in self.layouts[access.root]:
+                    fresh.append((access.root, need))
+            elif layout != IDENTITY and len(access.root.readers) > 1:
+                cost += round(target.costs.copied_weight * access.root.facts.bytes)
+        rule, site = operator.rule, operator.site
+        if (
+            (target.max_rank or target.costs.reshape or not target.change_types)
+            and site
+            and rule
+            and rule.write
+        ):
+            if (
+                extra := _vetted(site, rule.write(variant, Hints.none(site, target.max_rank)), target)
+            ) is None:
+                return False
+            cost += extra
+        option, indices = Option(variant, needs, cost), self.state[operator][1]
+        if (index := indices.get(key := _key(operator, option))) is not None:
             if cost < operator.options[index].cost:
                 operator.options[index] = option
             return False
@@ -119,19 +140,53 @@ class _Search:
         return True
 
 
-def _key(operator: Operator, layouts: Sequence[Layout]) -> tuple[Layout, ...]:
-    pairs = zip(operator.operands, layouts, strict=True)
-    return tuple([layout for access, layout in pairs if access and access.root.facts.stored is None])
+def _needs(operator: Operator, variant: Variant) -> tuple[Layout, ...] | None:
+    needs = []
+    for access, layout in zip(operator.operands, variant.layouts, strict=True):
+        if (need := layout if access is None else compose(access.view, layout)) is None:
+            return None
+        needs.append(need)
+    return tuple(needs)
+
+
+def _key(operator: Operator, option: Option) -> Hashable:
+    pairs = zip(operator.operands, option.layouts, strict=True)
+    return option.variant.tolerance, *[
+        each for access, each in pairs if access and access.root.facts.stored is None
+    ]
+
+
+def _vetted(site: Site, call: Call, target: Target) -> int | None:
+    """What the Reshapes around a call cost, or None if the target does not allow it."""
+    inner = [each for each in call.inputs.values() if isinstance(each, Call)]
+    reads = [each for made in (call, *inner) for each in made.inputs.values() if isinstance(each, Read)]
+    shapes = [(read.shape, site.input(read.operand)) for read in reads if read.shape is not None]
+    shapes += zip(call.outputs, site.outputs, strict=True)
+    if not target.change_types and call.op_type not in ("", site.op_type):
+        return None
+    if target.max_rank and any(len(shape) > target.max_rank for shape, _ in shapes):
+        return None
+    reshaped: Sequence[bool] = [
+        Counter(shape) != Counter(facts.shape) for shape, facts in shapes if not facts.stored
+    ]
+    return round(target.costs.reshape * sum(reshaped))
 
 
 def spread(problem: Problem, target: Target) -> None:
-    """Give each operator the options that these layouts suggest."""
+    """Give each operator the options that the graph's layouts and the target's suggest."""
     search = _Search(problem, target)
+    demanded = [o for o in problem.operators if o.rule or target.strided or o.op_type in target.layouts]
+    rules = [(operator, search.look_up(operator)) for operator in demanded]
     for root in problem.roots:
-        views = [reader.options[0].layouts[index] for reader, index in root.readers]
-        if root.facts.constant or all(view == IDENTITY for view in views):
-            search.layouts[root] = {IDENTITY, *views}
+        found = [operator.options[0].layouts[index] for operator, index in (*root.producers, *root.readers)]
+        found = [IDENTITY] * (not root.producers) + found
+        if len(set(found)) == 1 or (root.facts.constant and not problem.demanding):
+            search.layouts[root] = set(found)
         else:
-            for layout in (IDENTITY, *views):
+            for layout in found:
                 search.propose(root, layout)
+        search.layouts.setdefault(root, set())
+    for operator, rule in rules:
+        for variant in rule.initial[1:] if rule else ():
+            search.add(operator, variant, 1)
     search.run()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from unshuffle.algebra.layout import IDENTITY, Layout
+from unshuffle.algebra.layout import IDENTITY, Layout, compose, inverse
 from unshuffle.rules.rule import Rule, Variant
 from unshuffle.shapes.inference import Scope
 from unshuffle.shapes.site import Facts, Site
@@ -48,11 +48,12 @@ class Switch(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Operator:
-    # None for the reader that stands for the graph's outputs.
+    # None for one that stands for an input or output of the graph.
     site: Site | None
     # The inputs, the outputs, and then whatever its bodies capture.
+    values: list[ir.Value | None]
     operands: list[Access | None]
-    # The first is the node as it came.
+    # The first is the node as it came, unless the target cannot run that.
     options: list[Option]
     switch: Switch | None = None
     # Whether another layout than its own has come its way. Only then is its rule looked up.
@@ -60,6 +61,28 @@ class Operator:
     rule: Rule | None = None
     # Why it has no rule.
     pinned: str | None = None
+
+    @property
+    def op_type(self) -> str:
+        return self.site.op_type if self.site else ""
+
+    def view(self, index: int) -> Layout:
+        access = self.operands[index]
+        return access.view if access else IDENTITY
+
+    def sees(self, index: int, layout: Layout) -> Layout | None:
+        """A layout of an operand's root, as a layout of the operand."""
+        return compose(inverse(self.view(index)), layout)
+
+    def tolerates(self, option: Option, index: int, layout: Layout) -> bool:
+        tolerance = option.variant.tolerance
+        return bool(tolerance and (seen := self.sees(index, layout)) and tolerance.accepts(index, seen))
+
+    def __str__(self) -> str:
+        if self.site:
+            return f"{self.op_type} {self.site.name!r}"
+        value = self.values[0]
+        return f"{'output' if value and value.is_graph_output() else 'input'} {value and value.name!r}"
 
 
 class View(NamedTuple):
@@ -86,6 +109,8 @@ class Problem:
     # The nodes that reorder data in the graph as it came, each with its layout if that is known.
     shuffles: list[tuple[Site, Layout | None]] = field(default_factory=list)
     capped: bool = False
+    # Whether the target cannot take the graph as it came.
+    demanding: bool = False
 
     @property
     def operators(self) -> list[Operator]:
@@ -105,11 +130,10 @@ class Problem:
         captured: list[ir.Value] | None = None,
     ) -> Operator:
         """An operator with its one original option, linked to its roots."""
-        operands = [
-            None if value is None else self.access(value) for value in (*inputs, *outputs, *(captured or ()))
-        ]
+        values = [*inputs, *outputs, *(captured or ())]
+        operands = [None if value is None else self.access(value) for value in values]
         views = tuple(IDENTITY if access is None else access.view for access in operands)
-        operator = Operator(site, operands, [Option(Variant((IDENTITY,) * len(operands)), views)])
+        operator = Operator(site, values, operands, [Option(Variant((IDENTITY,) * len(operands)), views)])
         for index, access in enumerate(operands):
             if access is not None:
                 produces = len(inputs) <= index < len(inputs) + len(outputs)

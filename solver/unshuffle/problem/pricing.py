@@ -1,60 +1,87 @@
 """Where a root may be shuffled, and at what cost."""
 
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
-from unshuffle.algebra.layout import IDENTITY, Layout, is_scattered, shuffle, transposition
+from unshuffle.algebra.layout import IDENTITY, Layout, at_nominal, shuffle, transposition
+from unshuffle.algebra.routing import is_scattered, plane, refolded, route
 from unshuffle.algebra.size import product
 from unshuffle.problem.graph import Operator, Root
 from unshuffle.rules.pointwise import POINTWISE
+from unshuffle.rules.table import is_movable
 from unshuffle.shapes.site import Facts, Site
-from unshuffle.target import Target
+from unshuffle.targets import Target
 
 
 class Price(NamedTuple):
-    shuffles: int
+    """Each measure is taken twice: in general, and at nominal sizes, where moving a batch of 1 is nothing."""
+
+    shuffles: int = 0
+    bytes: int = 0
+    shuffles_at_nominal: int = 0
+    bytes_at_nominal: int = 0
+    cost: int = 0
+
+
+class Tariff(NamedTuple):
+    """All that the price of one root's shuffles depends on."""
+
+    counted: bool
     bytes: int
     cost: int
+    if_scattered: int
+    launch: int
+    max_rank: int | None
+    max_plane: int | None
+
+    def hops(self, source: Layout, layout: Layout) -> list[tuple[Layout, Layout]]:
+        return list(pairwise((source, *route(source, layout, self.max_rank))))
 
 
-def moved(root: Root) -> Facts:
-    """What a shuffle of this root moves: the quantized side, where that takes no new axis."""
-    site = _producer(root)
-    return site.input(0) if site and dequantizes_whole(site) else root.facts
-
-
-def dequantizes_whole(site: Site) -> bool:
-    scale = site.input(1).shape if site.op_type == "DequantizeLinear" and site.has(1) else None
-    return (
-        scale is not None
-        and product(scale) == 1
-        and not site.attribute("block_size")
-        and site.input(0).bits >= 8
+def tariff(root: Root, target: Target) -> Tariff:
+    size, costs, limits = moved(root, target).bytes, target.costs, (target.max_rank, target.max_plane)
+    if root.facts.constant:
+        # A runtime does it once, but the file is tidier without it.
+        return Tariff(False, 0, 1 + round(costs.launch / 16), 0, 0, *limits)
+    inside = _producer(root) is not None and any(_is_epilogue(*reader) for reader in root.readers)
+    cost = costs.launch + size * (1 + inside * costs.split_fusion)
+    return Tariff(
+        True, size, round(cost), round(size * costs.scattered_shuffle), round(costs.launch), *limits
     )
 
 
-def price(root: Root, target: Target) -> Price:
-    size = moved(root).bytes
-    if root.facts.constant:
-        # A runtime does it once, but the file is tidier without it.
-        return Price(0, 0, target.launch // 16)
-    inside = _producer(root) is not None and any(_is_epilogue(*reader) for reader in root.readers)
-    return Price(1, size, target.launch + size + (round(size * target.split_fusion) if inside else 0))
-
-
 @lru_cache(maxsize=1 << 16)
-def is_quick(source: Layout, layout: Layout) -> bool:
-    between = shuffle(source, layout)
-    return between is not None and not is_scattered(transposition(between)[1])
+def price(tariff: Tariff, source: Layout, layout: Layout) -> Price:
+    hops = tariff.hops(source, layout)
+    if len(hops) != 1:
+        return Price(*map(sum, zip(*(price(tariff, *hop) for hop in hops), strict=True)))
+    count, size = int(tariff.counted), tariff.bytes
+    if at_nominal(source) == at_nominal(layout):
+        return Price(count, size, cost=tariff.cost // 2)
+    shape, perm = transposition(shuffle(source, layout) or IDENTITY)
+    cost = tariff.cost + is_scattered(perm) * tariff.if_scattered
+    if tariff.max_plane and refolded((shape, perm), tariff.max_rank, tariff.max_plane) is None:
+        cost += tariff.launch * (plane(shape, perm) // tariff.max_plane)
+    return Price(count, size, count, size, cost)
 
 
-def permitted(root: Root) -> set[Layout] | None:
-    """Inside a quantized unit, only the shuffles that were there already. None allows any."""
+def moved(root: Root, target: Target) -> Facts:
+    """What a shuffle of this root moves: the quantized side, where that takes no new axis."""
     site = _producer(root)
-    if site is None or dequantizes_whole(site):
+    return site.input(0) if site and _dequantizes_whole(site) and not target.strided else root.facts
+
+
+def permitted(root: Root, target: Target) -> set[Layout] | None:
+    """Inside a quantized unit, only the shuffles that it starts with. None allows any."""
+    site = _producer(root)
+    if site is None or _dequantizes_whole(site) or target.strided:
         return None
     if site.op_type == "DequantizeLinear" or _is_quantized_next(root):
-        return {reader.options[0].layouts[index] for reader, index in root.readers} - {IDENTITY}
+        producer, at = root.producers[0]
+        return {reader.options[0].layouts[index] for reader, index in root.readers} - {
+            producer.options[0].layouts[at]
+        }
     return None
 
 
@@ -62,14 +89,18 @@ def _producer(root: Root) -> Site | None:
     return root.producers[0][0].site if root.producers else None
 
 
+def _dequantizes_whole(site: Site) -> bool:
+    scale = site.input(1).shape if site.op_type == "DequantizeLinear" and site.has(1) else None
+    whole = scale is not None and product(scale) == 1 and not site.attribute("block_size")
+    return whole and is_movable(site.input(0))
+
+
 def _is_quantized_next(root: Root) -> bool:
     def quantizes(operator: Operator) -> bool:
-        op_type, result = operator.site and operator.site.op_type, operator.operands[-1]
-        if op_type in ("Relu", "Clip") and result:
-            return all(
-                reader.site and reader.site.op_type == "QuantizeLinear" for reader, _ in result.root.readers
-            )
-        return op_type == "QuantizeLinear"
+        result = operator.operands[-1]
+        if operator.op_type in ("Relu", "Clip") and result:
+            return all(reader.op_type == "QuantizeLinear" for reader, _ in result.root.readers)
+        return operator.op_type == "QuantizeLinear"
 
     return all(quantizes(reader) for reader, _ in root.readers)
 
@@ -77,11 +108,7 @@ def _is_quantized_next(root: Root) -> bool:
 def _is_epilogue(operator: Operator, index: int) -> bool:
     """A bias or an activation, which runtimes fuse into what precedes it."""
     site = operator.site
-    if site is None or operator.options[0].layouts[index] != IDENTITY:
+    if site is None or operator.view(index) != IDENTITY:
         return False
     varying = sum(facts is not None and not facts.constant for facts in site.inputs)
-    return (
-        varying == 1
-        and site.op_type != "Identity"
-        and (site.op_type in POINTWISE or site.op_type == "BatchNormalization")
-    )
+    return varying == 1 and site.op_type != "Identity" and site.op_type in POINTWISE | {"BatchNormalization"}

@@ -19,6 +19,7 @@ from unshuffle.shapes import parameters
 from unshuffle.shapes.operators import replaced
 from unshuffle.shapes.signatures import objection
 from unshuffle.shapes.site import Facts, Site, Unknown
+from unshuffle.targets import Target
 from unshuffle.weights import laid_out
 
 _EPILOGUES = ("Add", "Sub", "Mul", "Div", "BatchNormalization")
@@ -32,10 +33,13 @@ class _Share(NamedTuple):
     view: Layout
 
 
-def offer_splits(problem: Problem) -> None:
+def offer_splits(problem: Problem, target: Target) -> None:
     added: dict[Operator, list[Operator]] = {}
     for operator in problem.operators:
-        if operator.site and operator.site.op_type in ("MatMul", "Gemm"):
+        if operator.site and not target.leave_alone.isdisjoint((operator.op_type, operator.site.name)):
+            operator.pinned = "the target leaves it alone"
+    for operator in problem.operators:
+        if operator.op_type in ("MatMul", "Gemm") and target.change_types and not target.strided:
             try:
                 added[operator] = _split(operator, problem)
             except Unknown:
@@ -69,7 +73,7 @@ def _split(head: Operator, problem: Problem) -> list[Operator]:
 
 
 def _site(operator: Operator) -> Site:
-    if operator.site is None or objection(operator.site) or operator.switch:
+    if operator.site is None or objection(operator.site) or operator.switch or operator.pinned:
         raise Unknown("it is read by more than selections")
     return operator.site
 
@@ -147,7 +151,7 @@ def _part(chain: list[Operator], share: _Share, width: int, problem: Problem) ->
     facts, count, operators = problem.scope.facts, len(share.columns), []
 
     def value(name: str, known: Facts, access: Access | None = None) -> ir.Value:
-        new = ir.Value(name=name)
+        new = ir.Value(name=name and f"{name}/{share.columns[0]}")
         facts[new] = known
         if access:
             problem.accesses[new] = access
@@ -184,10 +188,10 @@ def _part(chain: list[Operator], share: _Share, width: int, problem: Problem) ->
             else:
                 axis = 0 if last is None and index == 1 and site.attribute("transB") else -1
                 inputs.append(
-                    value(f"{old.name}_part", _columns(access, site.shape(index), share.columns, axis))
+                    value(f"{old.name}/columns", _columns(access, site.shape(index), share.columns, axis))
                 )
         result = value(
-            f"{site.node.outputs[0].name}_part", Facts(site.outputs[0].dtype, narrowed(site.result()))
+            f"{site.node.outputs[0].name}/columns", Facts(site.outputs[0].dtype, narrowed(site.result()))
         )
         add(site.node, site.op_type, inputs, result)
         last = problem.access(result).root

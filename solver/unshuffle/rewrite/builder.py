@@ -23,7 +23,7 @@ class Names:
     """Bodies see the names around them, so one pool serves a model."""
 
     def __init__(self, graph: ir.Graph) -> None:
-        self._taken = set(_names(graph))
+        self._taken = set(names_in(graph))
         self._counts: dict[str, int] = {}
         dims = (dim for value in graph.inputs for dim in value.shape or () if not isinstance(dim, int))
         # Only the inputs' own names for sizes mean something to a runtime.
@@ -38,13 +38,13 @@ class Names:
         return name
 
 
-def _names(graph: ir.Graph) -> Iterable[str | None]:
+def names_in(graph: ir.Graph) -> Iterable[str | None]:
     yield from (value.name for value in (*graph.inputs, *graph.initializers.values()))
     for node in graph:
         yield node.name
         yield from (value.name for value in node.outputs)
         for body in graphs_of(node):
-            yield from _names(body)
+            yield from names_in(body)
 
 
 class Builder:
@@ -73,9 +73,12 @@ class Builder:
         attributes: Mapping[str, Any] | None = None,
     ) -> ir.Node:
         given = {name: list(v) if isinstance(v, tuple) else v for name, v in (attributes or {}).items()}
+        domain, _, op_type = op_type.rpartition(".")
         name = self.names.fresh(f"{outputs[0].name}/{op_type}")
         self.nodes.append(
-            ir.Node("", op_type, inputs, ir.convenience.convert_attributes(given), outputs=outputs, name=name)
+            ir.Node(
+                domain, op_type, inputs, ir.convenience.convert_attributes(given), outputs=outputs, name=name
+            )
         )
         self.unclaimed.update(outputs)
         return self.nodes[-1]

@@ -5,19 +5,43 @@ from typing import Any
 
 import onnx_ir as ir
 
-from unshuffle.algebra.layout import IDENTITY, Layout, cut, inverse, is_scattered, transposition
-from unshuffle.algebra.size import Shape, product
+from unshuffle.algebra.layout import IDENTITY, Layout, cut, inverse, shuffle, transposition
+from unshuffle.algebra.routing import is_scattered, is_within, refolded
+from unshuffle.algebra.size import Shape, divide, nominal, product
 from unshuffle.rewrite.builder import Builder, Tensor
 from unshuffle.rewrite.sizes import SizeWriter
 from unshuffle.weights import laid_out
 
 
 class Mover:
-    def __init__(self, builder: Builder, sizes: SizeWriter) -> None:
-        self._builder, self._sizes = builder, sizes
+    def __init__(
+        self, builder: Builder, sizes: SizeWriter, max_rank: int | None = None, max_plane: int | None = None
+    ) -> None:
+        self._builder, self._sizes, self._limits = builder, sizes, (max_rank, max_plane)
         self.stored: dict[ir.Value, ir.TensorProtocol] = {}
         # For the result of a DequantizeLinear: its quantized side, and the axis of its scales if it has one.
         self.dequantized: dict[ir.Value, tuple[Tensor, int | None]] = {}
+
+    def relayout(self, tensor: Tensor, source: Layout, layout: Layout, logical: Shape, wish: Shape) -> Tensor:
+        """One shuffle of a value with this logical shape, with the padding that it adds or removes."""
+        between = shuffle(source, layout)
+        assert between is not None, "each hop of a route is one Transpose"
+        padding = source.padding or layout.padding
+        if padding is None or source.padding == layout.padding:
+            return self.move(tensor, between, wish)
+        axis = padding.axis(logical)
+        if axis is None:
+            axis, logical = (
+                1,
+                (divide(product(logical), padding.step * padding.extent), padding.extent, padding.step),
+            )
+        wide = (*logical[:axis], padding.padded, *logical[axis + 1 :])
+        if source.padding:
+            tensor = self.move(self.move(tensor, between, wide), IDENTITY, wide)
+            return self._slice(tensor, axis, 0, padding.extent)
+        tensor, pads = self.move(tensor, IDENTITY, logical), [0] * 2 * len(logical)
+        pads[len(logical) + axis] = padding.padded - padding.extent
+        return self.move(self._listing("Pad", 11, tensor, wide, pads=pads), between, wish)
 
     def move(self, tensor: Tensor, layout: Layout, shape: Shape) -> Tensor:
         """The tensor's memory laid out anew. After a Transpose, `shape` is a wish that may need a Reshape."""
@@ -51,15 +75,48 @@ class Mover:
     def _transpose(self, tensor: Tensor, layout: Layout, wish: Shape) -> Tensor:
         """Of least rank, unless the shape at hand or the one wished for saves a Reshape."""
         shape, perm = transposition(layout)
+        least = shape, perm = refolded((shape, perm), *self._limits) or (shape, perm)
         if (forwards := _permutation(layout, tensor.shape, wish)) is not None:
             shape, perm = tensor.shape, forwards
         elif (backwards := _permutation(inverse(layout), wish, tensor.shape)) is not None:
             shape = tuple(wish[axis] for axis in backwards)
             perm = tuple(backwards.index(axis) for axis in range(len(wish)))
-        source = self.move(tensor, IDENTITY, shape)
-        return self._emit(
-            "Transpose", tensor, [source.value], tuple(shape[axis] for axis in perm), {"perm": perm}
+        if not is_within(shape, perm, *self._limits):
+            shape, perm = least
+        return self._in_strips(self.move(tensor, IDENTITY, shape), perm)
+
+    def _in_strips(self, tensor: Tensor, perm: tuple[int, ...]) -> Tensor:
+        """One Transpose or, if its plane is over the limit, one for each strip of its longest static axis."""
+        shape, limit = tensor.shape, self._limits[1]
+        result = tuple(shape[axis] for axis in perm)
+        over = [
+            axes
+            for axes in (range(len(shape))[-2:], perm[-2:])
+            if limit and nominal(product(shape[a] for a in axes)) > limit
+        ]
+        static = [
+            axis for axis in (over[0] if over else ()) if isinstance(shape[axis], int) and shape[axis] != 1
+        ]
+        if not limit or not static:
+            return self._emit("Transpose", tensor, [tensor.value], result, {"perm": perm})
+        axis = max(static, key=lambda axis: nominal(shape[axis]))
+        extent = nominal(shape[axis])
+        width = max(1, limit * extent // nominal(product(shape[a] for a in over[0])))
+        strips = (
+            self._slice(tensor, axis, start, min(extent, start + width)) for start in range(0, extent, width)
         )
+        parts = [self._in_strips(strip, perm).value for strip in strips]
+        return self._emit("Concat", tensor, parts, result, {"axis": perm.index(axis)})
+
+    def _slice(self, tensor: Tensor, axis: int, start: int, end: int) -> Tensor:
+        shape = (*tensor.shape[:axis], end - start, *tensor.shape[axis + 1 :])
+        return self._listing("Slice", 10, tensor, shape, starts=[start], ends=[end], axes=[axis])
+
+    def _listing(self, op_type: str, since: int, tensor: Tensor, shape: Shape, **lists: list[int]) -> Tensor:
+        """An operator whose lists were attributes until they became inputs in some opset."""
+        if self._builder.opset < since:
+            return self._emit(op_type, tensor, [tensor.value], shape, lists)
+        return self._emit(op_type, tensor, [tensor.value, *map(self._builder.literal, lists.values())], shape)
 
     def _reshape(self, tensor: Tensor, shape: Shape) -> Tensor:
         builder, source = self._builder, tensor.shape
@@ -75,9 +132,7 @@ class Mover:
             return self._emit("Reshape", tensor, [tensor.value, sizes], shape)
         for op_type, short, long in (("Unsqueeze", source, shape), ("Squeeze", shape, source)):
             if axes := _added_units(short, long):
-                if builder.opset < 13:
-                    return self._emit(op_type, tensor, [tensor.value], shape, {"axes": axes})
-                return self._emit(op_type, tensor, [tensor.value, builder.literal(axes)], shape)
+                return self._listing(op_type, 13, tensor, shape, axes=axes)
         if builder.opset >= 14:
             return self._emit(
                 "Reshape", tensor, [tensor.value, self._sizes.vector(shape, tensor)], shape, {"allowzero": 1}

@@ -33,7 +33,7 @@ class SizeWriter:
 
     def offer(self, value: ir.Value, facts: Facts) -> None:
         """The first place where a symbol stands alone is in scope wherever the symbol is."""
-        contents = () if facts.contents is None or facts.constant else facts.contents.ravel().tolist()
+        contents = () if facts.contents is None or facts.stored else facts.contents.ravel().tolist()
         entries: Iterable[Size]
         for in_contents, entries in ((False, facts.shape or ()), (True, contents)):
             for position, size in enumerate(entries):

@@ -10,23 +10,29 @@ import numpy as np
 import onnx_ir as ir
 
 from unshuffle import origin
-from unshuffle.algebra.layout import IDENTITY, Layout, compose, shuffle
+from unshuffle.algebra.layout import IDENTITY, Layout, compose
+from unshuffle.algebra.routing import is_within
 from unshuffle.algebra.size import Shape, product
+from unshuffle.assignment.encoding import Shuffle
 from unshuffle.assignment.solving import Assignment
 from unshuffle.problem import pricing
 from unshuffle.problem.graph import Measure, Operator, Option, Problem, Root, View
-from unshuffle.rewrite.builder import Builder, Tensor
+from unshuffle.rewrite.builder import Builder, Names, Tensor, names_in
+from unshuffle.rewrite.functions import wrapper
 from unshuffle.rewrite.movement import Mover
 from unshuffle.rewrite.sizes import SizeWriter
-from unshuffle.rules.rule import Argument, Call, Read, Sizes, Variant
+from unshuffle.rules.rule import Argument, Call, Hints, Read, Sizes, Variant
 from unshuffle.rules.table import is_movable, rule_of
 from unshuffle.rules.views import SHUFFLING
 from unshuffle.shapes.inference import captures, graphs_of
+from unshuffle.shapes.parameters import permutation
 from unshuffle.shapes.site import Facts, Site, Unknown
+from unshuffle.targets import Target
 
 
-def rewrite(problem: Problem, assignment: Assignment, builder: Builder) -> None:
-    writer = _Writer(problem, assignment, builder)
+def rewrite(model: ir.Model, problem: Problem, assignment: Assignment, target: Target, names: Names) -> None:
+    builder = Builder(problem.scope.graph, problem.scope.opset, names, initializers=model.ir_version >= 4)
+    writer = _Writer(model, problem, assignment, target, builder)
     for step in problem.steps:
         if isinstance(step, View):
             writer.view(step)
@@ -43,15 +49,22 @@ def rewrite(problem: Problem, assignment: Assignment, builder: Builder) -> None:
 
 
 class _Writer:
-    def __init__(self, problem: Problem, assignment: Assignment, builder: Builder) -> None:
+    def __init__(
+        self, model: ir.Model, problem: Problem, assignment: Assignment, target: Target, builder: Builder
+    ) -> None:
+        self._model, self._assignment, self._target = model, assignment, target
         self._problem, self._facts, self._builder = problem, problem.scope.facts, builder
         self._sizes = SizeWriter(builder)
-        self._mover = Mover(builder, self._sizes)
-        self._planned = {(each.root, each.layout) for each in assignment.shuffles}
+        self._mover = Mover(builder, self._sizes, target.max_rank, target.max_plane)
+        self._planned = {(each.root, each.layout): each for each in assignment.shuffles}
         self._present: dict[ir.Value, ir.Value] = {}
         # Each root's tensors by layout. The first is the one that its producer wrote.
         self._held: dict[Root, dict[Layout, list[Tensor]]] = {}
         graph = builder.graph
+        # A body may reuse a name that is defined after it, so such a name cannot move to an earlier tensor.
+        self._inner = {
+            name for node in problem.scope.bodies for body in graphs_of(node) for name in names_in(body)
+        }
         for value in (*graph.inputs, *graph.initializers.values(), *captures([graph])):
             self._keep_value(value)
 
@@ -65,7 +78,17 @@ class _Writer:
             keep = source in self._present
         else:
             needed = (root, layout) in self._planned and layout not in self._held.get(root, ())
-            keep = source in self._present and needed and pricing.moved(root) is root.facts
+            legal = site.op_type != "Transpose" or is_within(
+                site.shape(), permutation(site), self._target.max_rank, self._target.max_plane
+            )
+            keep = (
+                source in self._present
+                and needed
+                and legal
+                and pricing.moved(root, self._target) is root.facts
+            )
+            if keep:
+                self._annotate_shuffle(site.node, self._planned[root, layout])
         if keep:
             self._keep(site)
 
@@ -94,24 +117,24 @@ class _Writer:
             offers = self._at_hand(inputs[0], variant.layouts[0])
             tensor = self._get(inputs[0], variant.layouts[0], offers[0] if offers else None)
             return self._hold(outputs[0], variant.layouts[1], tensor)
-        rule, unchanged = operator.rule, option is operator.options[0]
+        rule, unchanged = operator.rule, variant.is_original
         if unchanged and not operator.pinned and any(self._present.get(v) is not v for v in inputs if v):
             try:
-                rule = rule or rule_of(site)
+                rule = rule or rule_of(site, self._target)
                 unchanged = not rule.follows
             except Unknown:
                 pass
         if unchanged and not new:
             return self._keep(site)
-        if unchanged or rule is None:
+        if unchanged or rule is None or rule.write is None:
             call = Call({}, [site.result()])
         else:
-            call = rule.write(
-                variant, [self._at_hand(*each) for each in zip(inputs, variant.layouts, strict=False)]
-            )
+            at_hand = [self._at_hand(*each) for each in zip(inputs, variant.layouts, strict=False)]
+            call = rule.write(variant, Hints(at_hand, self._target.max_rank))
         node = self._call(call, site, variant, outputs)
         node.doc_string = site.node.doc_string
         node.metadata_props.update(site.node.metadata_props)
+        self._annotate(node, layout="; ".join(map(str, variant.layouts[len(inputs) :])), cost=option.cost)
         if not new:
             node.name = site.node.name
         for value, written, shape, layout in zip(
@@ -179,7 +202,8 @@ class _Writer:
         if value is None or self._facts.get(value, Facts()).constant:
             return []
         root, need = self._need(value, layout)
-        return [tensor.shape for tensor in self._held.get(root, {}).get(need, ())]
+        shapes = (tensor.shape for tensor in self._held.get(root, {}).get(need, ()))
+        return [shape for shape in shapes if len(shape) <= (self._target.max_rank or len(shape))]
 
     def _get(self, value: ir.Value | None, layout: Layout, shape: Shape | None) -> Tensor:
         """A value in a layout and physical shape; by default in its logical one."""
@@ -197,20 +221,44 @@ class _Writer:
         tensor = next((each for each in held[need] if each.shape == shape), None)
         if tensor is None:
             held[need].append(tensor := self._mover.move(held[need][0], IDENTITY, shape))
-        if itself and tensor.value in self._builder.unclaimed and value.producer() is not None:
+        if (
+            itself
+            and tensor.value in self._builder.unclaimed
+            and value.producer()
+            and value.name not in self._inner
+        ):
             self._adopt(tensor.value, value)
         return tensor
 
     def _shuffled(self, root: Root, need: Layout, shape: Shape) -> Tensor:
         if root.facts.stored is not None:
             self._mover.stored[root.value] = root.facts.stored
-            if root.value not in self._present:
-                # A part of a split weight exists only as it is folded, even if its layout stays.
-                return self._mover.move(Tensor(root.value, (-1,), root.facts.dtype), need, shape)
-        source, (tensor, *_) = next(iter(self._held[root].items()))
-        layout = shuffle(source, need)
-        assert layout is not None, "the solver forbids layouts with no common cut"
-        return self._mover.move(tensor, layout, shape)
+            # A part of a split weight exists only as it is folded, so its shape must not pass for the wanted one.
+            have = root.facts.shape if root.value in self._present else None
+            return self._mover.move(
+                Tensor(root.value, (-1,) if have is None else have, root.facts.dtype), need, shape
+            )
+        held, planned = self._held[root], self._planned.get((root, need))
+        source = planned.source if planned else next(iter(held))
+        if source not in held:
+            self._hold(root.value, source, self._shuffled(root, source, shape))
+        start = len(self._builder.nodes)
+        moved = self._mover.relayout(held[source][0], source, need, root.facts.shape or (), shape)
+        for node in self._builder.nodes[start:]:
+            if planned and node.op_type == "Transpose":
+                self._annotate_shuffle(node, planned)
+        return moved
+
+    def _annotate_shuffle(self, node: ir.Node, each: Shuffle) -> None:
+        price, reason = each.price, self._assignment.reason(each)
+        self._annotate(
+            node, source=each.source, layout=each.layout, bytes=price.bytes, cost=price.cost, reason=reason
+        )
+
+    def _annotate(self, node: ir.Node, **notes: object) -> None:
+        # Nodes have metadata from IR version 10 on.
+        if self._model.ir_version >= 10:
+            node.metadata_props.update({f"unshuffle.{key}": str(note) for key, note in notes.items()})
 
     def _call(self, call: Call, site: Site, variant: Variant, outputs: list[ir.Value]) -> ir.Node:
         def argument(given: Argument) -> ir.Value | None:
@@ -235,7 +283,11 @@ class _Writer:
             self._builder.value(f"{value.name}/relaid", shape, self._facts[value].dtype)
             for value, shape in zip(outputs, call.outputs, strict=True)
         ]
-        return self._builder.node(call.op_type or site.op_type, inputs, results, attributes)
+        op_type = wrapper(self._model, site, call.image) if call.image else call.op_type or site.op_type
+        node = self._builder.node(op_type, inputs, results, attributes)
+        if node.domain:
+            self._model.opset_imports.setdefault(node.domain, 1)
+        return node
 
     def _note_dequantized(self, site: Site, node: ir.Node, shape: Shape) -> None:
         source, scales, axis = node.inputs[0], site.input(1).shape, node.attributes.get_int("axis", 1)

@@ -12,8 +12,8 @@ import onnx_ir as ir
 
 from unshuffle.algebra.size import Shape, Size, divide, gcd, product
 from unshuffle.rules.loops import Frame, Loops, looping
-from unshuffle.rules.order import Operand, Order, aligned
-from unshuffle.rules.rule import Argument, Call, Read, Rule, Sizes
+from unshuffle.rules.order import Operand, Order, Part, aligned
+from unshuffle.rules.rule import Argument, Call, Hints, Read, Rule, Sizes, Variant
 from unshuffle.shapes import parameters
 from unshuffle.shapes.operators import replaced
 from unshuffle.shapes.site import Site, Unknown, positive
@@ -196,6 +196,10 @@ def resize(site: Site) -> Rule:
     mode = site.attribute("mode", "nearest")
     interpolating = _Interpolating(held, active, resized=frozenset(resized), linear=mode == "linear")
     loops = Loops(held, active) if mode == "nearest" else interpolating
-    rule = looping(loops, write)
-    # No shape at hand is taken: an added unit axis would change which kernel runs.
-    return Rule(loops, lambda variant, _: rule.write(variant, ()), follows="axes" in site.node.attributes)
+
+    def plainly(variant: Variant, hints: Hints) -> Call:
+        """No shape at hand is taken: an added unit axis would change which kernel runs."""
+        order = variant.recipe[1] if variant.recipe else map(Part, range(len(shape)))
+        return write(Frame(loops, tuple((part,) for part in order)))
+
+    return Rule(loops, plainly, follows="axes" in site.node.attributes)

@@ -6,12 +6,18 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 from itertools import product as combinations
+from itertools import takewhile
 from typing import NamedTuple
 
 from unshuffle.algebra.layout import Layout
 from unshuffle.algebra.size import nominal
 from unshuffle.rules.order import Operand, Order, Part, layouts, respects, uneven
-from unshuffle.rules.rule import Freedom, Overhead, Overheads, Variant
+from unshuffle.rules.rule import Freedom, Variant
+from unshuffle.shapes.parameters import FUSED_MATMUL
+from unshuffle.targets import Overhead, Overheads
+
+# The form of a product that takes its operands either way round.
+DOT = "dot"
 
 _LANES = 16
 # A symbolic number of rows may be small, as in a decoder.
@@ -34,6 +40,8 @@ class Grouping(NamedTuple):
     contracted: Order
     # Whether the left operand, the right one and the result are transposed.
     flipped: tuple[bool, ...] = (False, False, False)
+    # Whether each has the first axis of its matrices before the batch, as FusedMatMul allows of operands.
+    hoisted: tuple[bool, ...] = (False, False, False)
 
     def matrix(self, side: int) -> tuple[Order, Order]:
         """The last two axes of the left operand (0), the right one (1) or the result (2)."""
@@ -44,9 +52,12 @@ class Grouping(NamedTuple):
         )[side]
         return (second, first) if self.flipped[side] else (first, second)
 
-    def order(self, side: int) -> Order:
+    def slots(self, side: int, batch: Sequence[Order]) -> list[Order]:
         first, second = self.matrix(side)
-        return self.batch + first + second
+        return [first, *batch, second] if self.hoisted[side] else [*batch, first, second]
+
+    def order(self, side: int) -> Order:
+        return sum(self.slots(side, [self.batch]), ())
 
 
 @dataclass(frozen=True)
@@ -96,27 +107,46 @@ class Contraction(Freedom):
         return tuple(Part(axis) for axis, found in self.roles.items() if found == role)
 
     def _groupings(self, side: int, order: Order) -> Iterator[Grouping]:
-        """Read the last two groups off one operand, either way round. What precedes them is the batch."""
+        """Read two groups off one operand, either way round. What is left of it is the batch."""
         natural = {role: self._natural(role) for role in (Role.ROW, Role.COLUMN, Role.CONTRACTED)}
         pair = [(Role.ROW, Role.CONTRACTED), (Role.CONTRACTED, Role.COLUMN), (Role.ROW, Role.COLUMN)][side]
-        for flipped in (False, True):
-            batch, groups = order, dict(natural)
-            for role in pair if flipped else reversed(pair):
-                start = len(batch)
-                while start and self.roles[batch[start - 1].axis] == role:
-                    start -= 1
-                batch, groups[role] = batch[:start], batch[start:]
-            roles = {self.roles[part.axis] for part in batch}
+        hoists = [(a, b, False) for a in (False, True) for b in (False, True)][
+            : 4 if FUSED_MATMUL in self.forms else 1
+        ]
+        for flipped, hoisted in combinations((False, True), hoists):
+            first, second = pair[::-1] if flipped else pair
+            rest, last = self._peel(order, second)
+            batch, run = self._peel(rest, first)
+            if hoisted[side]:
+                # A batch that is 1 may as well come after them, and then the layout is nearly the one asked for.
+                ones = tuple(
+                    takewhile(
+                        lambda part: self._is_single(part) and self.roles[part.axis] == Role.BATCH, rest
+                    )
+                )
+                batch, run = (parts[::-1] for parts in self._peel(rest[len(ones) :][::-1], first))
+                batch = ones + batch
+            groups, roles = natural | {first: run, second: last}, {self.roles[part.axis] for part in batch}
             # With a whole group in the batch, the products would be of single vectors.
             if Role.CONTRACTED in roles or any(natural[role] and not groups[role] for role in pair):
                 continue
             rows, columns, contracted = groups.values()
             for flips in combinations((False, True), repeat=3):
                 if flips[side] == flipped:
-                    yield Grouping(batch, rows, columns, contracted, flips)
+                    yield Grouping(batch, rows, columns, contracted, flips, hoisted)
                     # Not the layout asked for, but the same while the batch is 1, and open to Gemm's flags.
-                    if roles == {Role.ROW} and nominal(self.sides[2].volume(batch)) == 1:
+                    if roles == {Role.ROW} and all(map(self._is_single, batch)):
                         yield Grouping((), batch + rows, columns, contracted, flips)
+
+    def _peel(self, order: Order, role: Role) -> tuple[Order, Order]:
+        """The order without its last run of this role, and that run."""
+        start = len(order)
+        while start and self.roles[order[start - 1].axis] == role:
+            start -= 1
+        return order[:start], order[start:]
+
+    def _is_single(self, part: Part) -> bool:
+        return nominal(self.sides[2].extent(part)) == 1
 
     def _realise(self, grouping: Grouping) -> Iterator[Variant]:
         forms = [form for form in sorted(self.forms) if self._can_write(form, grouping)]
@@ -130,6 +160,11 @@ class Contraction(Freedom):
         moved = {self.roles[part.axis] for part in grouping.batch}
         if self.rigid and (grouping.flipped != self.grouping.flipped or Role.COLUMN in moved):
             return False
+        if any(grouping.hoisted):
+            # The batch flags need operands of one rank, and are not relied on to broadcast.
+            return form == FUSED_MATMUL and moved == {Role.BATCH} and not uneven(self.sides)
+        if form in (FUSED_MATMUL, DOT):
+            return True
         if form == "Gemm":
             return not grouping.batch
         if form == "Conv":
@@ -160,7 +195,7 @@ class Contraction(Freedom):
         streamed = count * height * depth * self.element_bytes
         prepacked = self.constant[right] and self.sides[right].volume(grouping.batch) == 1
         packed = streamed if convolves else 0 if prepacked else count * depth * width * self.element_bytes
-        transposed = form == "Gemm" and grouping.flipped[left] != swapped
+        transposed = not convolves and grouping.flipped[left] != swapped
         rows = result.volume(grouping.rows)
         per_row = (
             packed // (rows if isinstance(rows, int) else _FEW_ROWS)

@@ -5,14 +5,17 @@ from dataclasses import dataclass
 
 from unshuffle.algebra.layout import Layout, cut, transposed
 from unshuffle.algebra.size import Shape
-from unshuffle.rules.rule import AtHand, Call, Freedom, Read, Rule, Variant
-from unshuffle.shapes.site import Site, Unknown
+from unshuffle.rules.rule import Call, Freedom, Hints, Read, Rule, Variant
+from unshuffle.shapes.parameters import subscripts
+from unshuffle.shapes.site import Site
 
 _Perms = tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True)
-class _Subscripts(Freedom):
+class Permutations(Freedom):
+    """Each operand in any order of its whole axes."""
+
     shapes: tuple[Shape, ...]
 
     def variants(self, operand: int, layout: Layout) -> Iterable[Variant]:
@@ -35,17 +38,14 @@ class _Subscripts(Freedom):
 
 
 def einsum(site: Site) -> Rule:
-    equation = site.attribute("equation", "").replace(" ", "")
-    shapes = (*map(site.shape, range(len(site.inputs))), site.result())
-    terms = equation.replace("->", ",").split(",")
-    if "->" not in equation or "." in equation or list(map(len, terms)) != list(map(len, shapes)):
-        raise Unknown("its equation does not name every axis")
+    sources, result = subscripts(site)
+    terms, shapes = (*sources, result), (*map(site.shape, range(len(sources))), site.result())
 
-    def write(variant: Variant, at_hand: AtHand) -> Call:
+    def write(variant: Variant, hints: Hints) -> Call:
         perms = [perm or range(len(term)) for perm, term in zip(variant.recipe, terms, strict=True)]
         *sources, result = ("".join(term[a] for a in perm) for term, perm in zip(terms, perms, strict=True))
         *inputs, output = (tuple(shape[a] for a in perm) for shape, perm in zip(shapes, perms, strict=True))
         reads = {index: Read(index, shape) for index, shape in enumerate(inputs)}
         return Call(reads, [output], {"equation": f"{','.join(sources)}->{result}"})
 
-    return Rule(_Subscripts(shapes), write)
+    return Rule(Permutations(shapes), write)

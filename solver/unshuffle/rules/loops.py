@@ -8,7 +8,8 @@ from itertools import groupby
 from unshuffle.algebra.layout import Layout
 from unshuffle.algebra.size import Shape, Size, nominal, quotient
 from unshuffle.rules.order import Operand, Order, Part, layouts, respects, uneven
-from unshuffle.rules.rule import AtHand, Call, Freedom, Overhead, Overheads, Read, Rule, Variant
+from unshuffle.rules.rule import AtHand, Call, Freedom, Hints, Read, Rule, Variant
+from unshuffle.targets import Overhead, Overheads
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,8 @@ class Loops(Freedom):
     def variants(self, operand: int, layout: Layout) -> Iterable[Variant]:
         seed = self.operands[operand]
         parts = seed.order(layout) if seed else None
-        if (
-            parts is not None
-            and respects(parts, self.grains)
-            and self.accepts(order := self._complete(parts))
-        ):
-            yield Variant(layouts(self.operands, order), self.count(order), recipe=order)
+        if parts is not None and respects(parts, self.grains) and self.accepts(order := self.complete(parts)):
+            yield Variant(layouts(self.operands, order), self.count(order), recipe=(self, order))
 
     def overheads(self) -> Overheads:
         return self.count(tuple(map(Part, range(self.rank))))
@@ -65,7 +62,7 @@ class Loops(Freedom):
     def holders(self, part: Part) -> tuple[bool, ...]:
         return tuple(operand is not None and operand.size(part.axis) != 1 for operand in self.operands)
 
-    def _complete(self, parts: Order) -> Order:
+    def complete(self, parts: Order) -> Order:
         """Add the axes that the seed lacks, each after its predecessor, but first and last ones stay so."""
         order, present = list(parts), {part.axis for part in parts}
         for axis in range(self.rank):
@@ -119,10 +116,21 @@ class Frame:
 
 
 def looping(loops: Loops, write: Callable[[Frame], Call], follows: bool = False) -> Rule:
-    def framed(variant: Variant, at_hand: AtHand) -> Call:
-        return write(_frame(loops, variant.recipe or tuple(map(Part, range(loops.rank))), at_hand))
+    def framed(variant: Variant, hints: Hints) -> Call:
+        written, order = variant.recipe or (loops, tuple(map(Part, range(loops.rank))))
+        frame = _frame(written, order, hints.at_hand)
+        return write(_merged(frame) if len(frame.slots) > (hints.max_rank or len(frame.slots)) else frame)
 
     return Rule(loops, framed, follows)
+
+
+def _merged(frame: Frame) -> Frame:
+    """Of the least rank, with neighbours joined wherever every operand allows it."""
+    slots = list(filter(None, frame.slots))
+    for at in range(len(slots) - 1, 0, -1):
+        if _is_valid(frame.loops, joined := [*slots[: at - 1], slots[at - 1] + slots[at], *slots[at + 1 :]]):
+            slots = joined
+    return Frame(frame.loops, tuple(slots))
 
 
 def _frame(loops: Loops, order: Order, at_hand: AtHand) -> Frame:

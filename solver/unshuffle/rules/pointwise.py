@@ -1,20 +1,62 @@
 """Pointwise operators take any order, and a smaller operand takes the order restricted to its axes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import dropwhile
 
-from unshuffle.algebra.size import Shape, nominal, product
+from unshuffle.algebra.layout import Layout
+from unshuffle.algebra.size import Shape, nominal, product, strides
 from unshuffle.rules.loops import Frame, Loops, looping
 from unshuffle.rules.order import Operand, Order, aligned
-from unshuffle.rules.rule import Argument, Call, Overhead, Overheads, Read, Rule
+from unshuffle.rules.rule import Argument, Call, Read, Rule, Variant
 from unshuffle.shapes import parameters
+from unshuffle.shapes.operators import replaced
 from unshuffle.shapes.site import Site, Unknown
+from unshuffle.targets import Overhead, Overheads
 
 # Their further inputs are scalars, or give only a type.
 _FIRST_ONLY = ("Clip", "CastLike")
 POINTWISE = frozenset(
-    (*parameters.UNARY, *parameters.BROADCASTING, *parameters.PREDICATES, *_FIRST_ONLY, "Cast", "Where")
+    (
+        *parameters.UNARY,
+        *parameters.CONTRIB_UNARY,
+        *parameters.BROADCASTING,
+        *parameters.PREDICATES,
+        *_FIRST_ONLY,
+        "Cast",
+        "Where",
+    )
 )
+
+
+@dataclass(frozen=True)
+class _Lanewise(Loops):
+    def variants(self, operand: int, layout: Layout) -> Iterable[Variant]:
+        """Padding passes: it is computed on like the rest, as a longer axis."""
+        seed, padding = self.operands[operand], layout.padding
+        if padding is None:
+            yield from super().variants(operand, layout)
+        elif seed and padding.extent > 1 and (at := padding.axis(seed.shape)) is not None:
+            axis = seed.axes[at]
+            places = [
+                each.axes.index(axis) if each and each.size(axis) != 1 else None for each in self.operands
+            ]
+            pairs = list(zip(self.operands, places, strict=True))
+            wide = Loops(
+                tuple(
+                    each
+                    if not each or at is None
+                    else each._replace(shape=replaced(each.shape, at, padding.padded))
+                    for each, at in pairs
+                )
+            )
+            pads = [
+                padding._replace(step=strides(each.shape)[at]) if each and at is not None else None
+                for each, at in pairs
+            ]
+            for variant in wide.variants(operand, Layout(layout.pieces)) if axis not in self.grains else ():
+                found = (Layout(each.pieces, pad) for each, pad in zip(variant.layouts, pads, strict=True))
+                yield variant._replace(layouts=tuple(found))
 
 
 def pointwise(site: Site) -> Rule:
@@ -36,7 +78,12 @@ def pointwise(site: Site) -> Rule:
             inputs = {index: frame.read(index) for index in inputs}
         return Call(inputs, [frame.shape(-1)])
 
-    return looping(Loops((*operands, aligned(site.result()))), write)
+    # Integer kernels may trap on what padding holds.
+    floating = all(
+        facts.dtype is not None and facts.dtype.is_floating_point()
+        for facts in (site.input(0), *site.outputs)
+    )
+    return looping((_Lanewise if floating else Loops)((*operands, aligned(site.result()))), write)
 
 
 def _trimmed(shape: Shape) -> Shape:

@@ -9,9 +9,10 @@ from unshuffle.algebra.size import nominal, product
 from unshuffle.rules.axis import call, operands, whole
 from unshuffle.rules.loops import Frame, Loops, looping
 from unshuffle.rules.order import Operand, Order, aligned
-from unshuffle.rules.rule import Argument, Call, Overhead, Overheads, Read, Rule, Sizes
+from unshuffle.rules.rule import Argument, Call, Read, Rule, Sizes
 from unshuffle.shapes import parameters
 from unshuffle.shapes.site import Site, Unknown
+from unshuffle.targets import Overhead, Overheads
 
 _POOLS = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"}
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,23 +12,17 @@ from numpy.typing import NDArray
 
 from unshuffle.algebra.layout import Layout
 from unshuffle.algebra.size import Shape
+from unshuffle.plan import Constraint
+from unshuffle.shapes.site import Site
+from unshuffle.targets import ImageLayout, Overheads
 
 
-class Overhead(StrEnum):
-    """Work that depends on the variant. Rules count it and targets price it."""
+@dataclass(frozen=True)
+class Tolerance:
+    """The other layouts in which a variant reads an input where it lies. This one takes any."""
 
-    RUN = "run"  # contiguous runs that a loop is broken into
-    STRIDED_REDUCTION = "strided_reduction"  # elements reduced along other than the innermost axes
-    LOST_FUSION = "lost_fusion"  # bytes through a pattern that runtimes no longer fuse
-    PRODUCT = "product"  # matrix products in a batch
-    PACKING = "packing"  # bytes of right operands packed at run time
-    PACKING_PER_ROW = "packing_per_row"  # those of weights, over the rows that share the effort
-    LEFT_OPERAND = "left_operand"  # bytes of left operands, once for each product
-    TRANSPOSED_LEFT_OPERAND = "transposed_left_operand"  # those read through a transposition flag
-    IDLE_LANE = "idle_lane"  # multiplications wasted on columns that do not fill a vector
-
-
-Overheads: TypeAlias = tuple[tuple[Overhead, int], ...]
+    def accepts(self, operand: int, layout: Layout) -> bool:
+        return True
 
 
 class Variant(NamedTuple):
@@ -41,6 +34,11 @@ class Variant(NamedTuple):
     form: str = ""
     # Whatever else the rule needs to write it.
     recipe: Any = None
+    tolerance: Tolerance | None = None
+
+    @property
+    def is_original(self) -> bool:
+        return self.recipe is None
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ class Freedom:
 
     def variants(self, operand: int, layout: Layout) -> Iterable[Variant]:
         """The variants in which this operand has this layout."""
-        raise NotImplementedError
+        return ()
 
     def blends(self, new: Variant, known: Sequence[Variant]) -> Iterable[Variant]:
         """Variants that join independent choices, which no single operand's layout would suggest."""
@@ -85,15 +83,31 @@ class Call:
     outputs: Sequence[Shape]
     # None removes an attribute.
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    # With its domain, if that is not the standard one.
     op_type: str = ""
+    # If given, the node is written inside a function that takes and gives images in this layout.
+    image: ImageLayout | None = None
 
 
 # The shapes in which each input is at hand. A rule that uses one of them saves a Reshape.
 AtHand: TypeAlias = Sequence[Sequence[Shape]]
 
 
+class Hints(NamedTuple):
+    at_hand: AtHand
+    max_rank: int | None
+
+    @staticmethod
+    def none(site: Site, max_rank: int | None) -> Hints:
+        return Hints([()] * len(site.inputs), max_rank)
+
+
 class Rule(NamedTuple):
     freedom: Freedom
-    write: Callable[[Variant, AtHand], Call]
+    # None where ONNX cannot express the variants.
+    write: Callable[[Variant, Hints], Call] | None = None
     # Written anew whenever an input was, even if no layout changed.
     follows: bool = False
+    # Where the target cannot run the node as it came, the variants to start from.
+    initial: tuple[Variant, ...] = ()
+    constraint: Constraint = "rule"

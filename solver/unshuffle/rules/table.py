@@ -5,12 +5,13 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from unshuffle.algebra.layout import Layout
-from unshuffle.rules import axis, einsum, fixed, pointwise, products, reduction
+from unshuffle.rules import axis, contrib, einsum, fixed, images, pointwise, products, reduction, strided
 from unshuffle.rules.rule import Rule
 from unshuffle.rules.views import VIEWS
 from unshuffle.shapes import parameters
-from unshuffle.shapes.signatures import objection
+from unshuffle.shapes.signatures import CONTRIB_SIGNATURES, objection
 from unshuffle.shapes.site import Facts, Site, Unknown
+from unshuffle.targets import Target
 
 RULES: dict[str, Callable[[Site], Rule]] = {
     **dict.fromkeys(pointwise.POINTWISE, pointwise.pointwise),
@@ -23,23 +24,27 @@ RULES: dict[str, Callable[[Site], Rule]] = {
     **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool"), reduction.reduction),
     **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax"), reduction.softmax),
     **dict.fromkeys(("LayerNormalization", "RMSNormalization"), reduction.layer_normalization),
-    **dict.fromkeys(("ConvTranspose", "ConvInteger", "QLinearConv"), fixed.convolution),
-    **dict.fromkeys(("MaxPool", "AveragePool", "LpPool", "GlobalLpPool"), fixed.pool),
-    **dict.fromkeys(("InstanceNormalization", "GroupNormalization"), fixed.instance_normalization),
-    **dict.fromkeys(("LSTM", "GRU", "RNN"), fixed.recurrent),
-    **dict.fromkeys(("MatMul", "MatMulInteger", "QLinearMatMul"), products.matmul),
+    **dict.fromkeys(("ConvTranspose", "ConvInteger", "QLinearConv", "com.microsoft.FusedConv"), fixed.rule),
+    **dict.fromkeys(("MaxPool", "AveragePool", "LpPool", "GlobalLpPool"), fixed.rule),
+    **dict.fromkeys(("InstanceNormalization", "GroupNormalization", "LSTM", "GRU", "RNN"), fixed.rule),
+    **dict.fromkeys((*parameters.CONTRIB_ROWWISE, "com.microsoft.MatMulNBits"), contrib.rowwise),
     "BatchNormalization": pointwise.batch_normalization,
     "Concat": axis.concat,
-    "Conv": products.convolution,
     "Einsum": einsum.einsum,
     "Expand": axis.expand,
     "Gather": axis.gather,
-    "Gemm": products.gemm,
     "OneHot": axis.one_hot,
     "Pad": axis.pad,
     "Slice": axis.slice_,
     "Split": axis.split,
     "Tile": axis.tile,
+}
+
+# The target decides which forms these may take.
+PRODUCTS: dict[str, Callable[[Site, Target], Rule]] = {
+    **dict.fromkeys(("MatMul", "MatMulInteger", "QLinearMatMul", parameters.FUSED_MATMUL), products.matmul),
+    "Conv": products.convolution,
+    "Gemm": products.gemm,
 }
 
 # The types that Transpose and Reshape take in every opset, and that runtimes have kernels for.
@@ -54,23 +59,36 @@ def is_movable(facts: Facts) -> bool:
     return facts.dtype is None or facts.dtype in _MOVABLE
 
 
-def view_of(site: Site) -> Layout | None:
+def view_of(site: Site, target: Target) -> Layout | None:
     """The layout of the first input in which its memory is the output. Raises Unknown if it is unclear."""
     if site.op_type not in VIEWS:
         return None
-    _check(site)
+    _check(site, target)
     return VIEWS[site.op_type](site)
 
 
-def rule_of(site: Site) -> Rule:
+def rule_of(site: Site, target: Target) -> Rule:
     """Raises Unknown, with the reason, if the node has to stay as it is."""
-    _check(site)
-    if site.op_type not in RULES:
+    op_type = site.op_type
+    if target.strided and op_type not in target.leave_alone:
+        if op_type not in strided.CONSTRAINTS:
+            raise Unknown("its kernel takes its axes contiguous and in order")
+        if strided.CONSTRAINTS[op_type] == "assignment" and site.name not in target.leave_alone:
+            return strided.assignment(len(site.inputs), len(site.outputs))
+    _check(site, target)
+    if op_type in target.layouts and images.is_image(site):
+        return images.in_layout(site, target.layouts[op_type])
+    if op_type not in RULES and op_type not in PRODUCTS:
         raise Unknown("no rule describes this operator")
-    return RULES[site.op_type](site)
+    rule = RULES[op_type](site) if op_type in RULES else PRODUCTS[op_type](site, target)
+    return strided.restated(site, rule.freedom) if target.strided else rule
 
 
-def _check(site: Site) -> None:
+def _check(site: Site, target: Target) -> None:
+    if not target.leave_alone.isdisjoint((site.op_type, site.node.name)):
+        raise Unknown("the target leaves it alone")
+    if site.op_type in CONTRIB_SIGNATURES and not target.contrib:
+        raise Unknown("it is ONNX Runtime's own, which only target onnxruntime rewrites")
     if reason := objection(site):
         raise Unknown(reason)
     for facts in (site.input(0), *site.outputs):

@@ -77,6 +77,8 @@ def _reduce_product(site: Site, symbols: Symbols) -> Size:
 
 
 def _where(site: Site, symbols: Symbols) -> Contents:
+    for flag in site.contents(0).ravel().tolist():
+        _static(flag)
     return np.where(site.contents(0).astype(bool), site.contents(1), site.contents(2))
 
 

@@ -43,7 +43,8 @@ def declared(value: ir.Value, symbols: Symbols) -> Facts:
 
 def _ask_onnx(site: Site, named: dict[str, Size]) -> dict[str, onnx.TypeProto]:
     node = site.node
-    if node.domain or not onnx.defs.has(node.op_type, site.opset):
+    # ONNX overlooks that an Einsum broadcasts.
+    if node.domain or node.op_type == "Einsum" or not onnx.defs.has(node.op_type, site.opset):
         return {}
     types, data = {}, {}
     for index, facts in enumerate(site.inputs):

@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from unshuffle.algebra.size import Product, Size, factors, nominal, product, quotient
+from unshuffle.errors import InputError
 from unshuffle.shapes import fallback, parameters
 from unshuffle.shapes.arithmetic import CONTENTS
 from unshuffle.shapes.operators import SHAPES, replaced
@@ -91,6 +92,7 @@ def _input(value: ir.Value, symbols: Symbols, guess: Callable[[int], int]) -> Fa
             shape.append(symbols.fresh(0 if dim == 0 else guess(axis), f"{value.name}[{axis}]"))
         else:
             shape.append(symbols.derived(dim.value, guess(axis), name=dim.value))
+    symbols.given.update(symbol for extent in shape for symbol in factors(extent)[1])
     return Facts(value.dtype, tuple(shape))
 
 
@@ -115,7 +117,12 @@ def _run(scope: Scope) -> Scope:
         if node.op_type != "Constant" and not graphs_of(node) and (first := twins.earlier(site)):
             scope.twins[node], site.outputs = first, first.outputs
         else:
-            site.outputs = _outputs(site, scope)
+            try:
+                site.outputs = _outputs(site, scope)
+            except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+                raise InputError(
+                    f"{site.op_type} {site.name!r} is malformed: {str(error)[:200]!r}"
+                ) from error
         facts.update(zip(node.outputs, site.outputs, strict=True))
         scope.sites.append(site)
     if symbols.learnt:
@@ -138,7 +145,7 @@ def _mapped(facts: Facts, function: Callable[[Size], Size]) -> Facts:
 
 def _outputs(site: Site, scope: Scope) -> list[Facts]:
     op_type, node, symbols = site.op_type, site.node, scope.symbols
-    if op_type == "Constant":
+    if op_type == "Constant" and len(node.outputs) == 1:
         tensor = site.attribute("value")
         with suppress(ValueError):  # Raised for a node with no attribute that is known to hold a value.
             tensor = ir.convenience.get_const_tensor(node.outputs[0]) if tensor is None else tensor

@@ -54,7 +54,13 @@ def _reshape(site: Site, symbols: Symbols) -> Shape:
         if size == 0 and not site.attribute("allowzero"):
             shape.append(source[axis] if source and axis < len(source) else None)
         else:
-            shape.append(size if symbols.is_natural(size) else None)
+            # A computed entry may come to 0 and copy an extent. Only a symbolic source can be empty instead.
+            sure = (
+                isinstance(size, int)
+                or site.attribute("allowzero")
+                or not isinstance(product(source or ()), int)
+            )
+            shape.append(size if (sure or source is None) and symbols.is_natural(size) else None)
     known = product(size for size in shape if size is not None)
     rest: Size | None = None
     if source is not None and None not in shape:
@@ -95,8 +101,13 @@ def _concat(site: Site, symbols: Symbols) -> Shape:
     shapes = [shape for shape in shapes if 0 not in shape] or shapes
     if any(len(shape) != len(site.shape()) for shape in shapes):
         raise Unknown("the operands' ranks differ")
-    columns = zip(*shapes, strict=True)
-    common = tuple(next((e for e in column if isinstance(e, int)), column[0]) for column in columns)
+    filled = [shape for shape in shapes if isinstance(product(shape), int)] or shapes
+    common = tuple(
+        column[0]
+        if len(set(column)) == 1 or at == axis
+        else symbols.derived(("Concat", column), nominal(column[0]))
+        for at, column in enumerate(zip(*filled, strict=True))
+    )
     return replaced(common, axis, symbols.add(*(shape[axis] for shape in shapes)))
 
 
@@ -144,6 +155,8 @@ def _expand(site: Site, symbols: Symbols) -> Shape:
 
 
 def _tile(site: Site, symbols: Symbols) -> Shape:
+    if site.input(1).contents is None:
+        return tuple(symbols.fresh(nominal(extent)) for extent in site.shape())
     return tuple(a * b for a, b in zip(site.shape(), _listed(site, symbols, 1), strict=False))
 
 
@@ -162,10 +175,24 @@ def _reduce(site: Site, symbols: Symbols) -> Shape:
 
 def _matmul(site: Site, symbols: Symbols) -> Shape:
     left, right = site.shape(0), site.shape(3 if site.op_type == "QLinearMatMul" else 1)
+    if site.op_type == parameters.FUSED_MATMUL:
+        left, right = (
+            tuple(site.shape(at)[axis] for axis in parameters.matrix_axes(site, at)) for at in (0, 1)
+        )
     if not left or not right:
         raise Unknown("an operand is a scalar")
     symbols.equate(left[-1], right[-2:][0])
     return (*broadcast((left[:-2], right[:-2]), symbols), *left[-2:-1], *right[1:][-1:])
+
+
+def _einsum(site: Site, symbols: Symbols) -> Shape:
+    sources, result = parameters.subscripts(site)
+    extents: dict[str, Size] = {}
+    for index, term in enumerate(sources):
+        for label, extent in zip(term, site.shape(index), strict=True):
+            if extents.setdefault(label, extent) != extent:
+                raise Unknown("it may broadcast, and then ONNX and runtimes disagree on its shape")
+    return tuple(extents[label] for label in result)
 
 
 def _gemm(site: Site, symbols: Symbols) -> Shape:
@@ -183,7 +210,7 @@ def _windowed(site: Site, symbols: Symbols) -> list[Shape]:
     shape = site.shape()
     weights = site.shape(3 if site.op_type == "QLinearConv" else 1) if site.has(1) else None
     kernel = site.attribute("kernel_shape") or (weights or ())[2:]
-    count, padding = len(kernel), site.attribute("auto_pad", "NOTSET")
+    count, padding = len(kernel), (site.attribute("auto_pad") or "NOTSET")
     steps, gaps = site.attribute("strides", [1] * count), site.attribute("dilations", [1] * count)
     pads = site.attribute("pads", [0] * 2 * count) if padding == "NOTSET" else [0] * 2 * count
     fits = len(shape) - 2 == len(steps) == len(gaps) == len(pads) / 2 == count > 0
@@ -220,7 +247,7 @@ def _conv_transpose(site: Site, symbols: Symbols) -> Shape:
     steps, gaps = site.attribute("strides", [1] * count), site.attribute("dilations", [1] * count)
     pads, extra = site.attribute("pads", [0] * 2 * count), site.attribute("output_padding", [0] * count)
     fits = len(weights) - 2 == len(steps) == len(gaps) == len(extra) == len(pads) / 2 == count
-    if not fits or site.attribute("auto_pad", "NOTSET") != "NOTSET" or site.attribute("output_shape"):
+    if not fits or (site.attribute("auto_pad") or "NOTSET") != "NOTSET" or site.attribute("output_shape"):
         raise Unknown("the padding is implicit")
     extents = (
         symbols.add(extent * step, size * gap, more + 1 - gap - step - sum(pads[axis::count]))
@@ -274,13 +301,18 @@ SHAPES: dict[str, ShapeFunction] = {
     ),
     **dict.fromkeys((*parameters.BROADCASTING, *parameters.PREDICATES, "Where"), _pointwise),
     **dict.fromkeys((*parameters.REDUCTIONS, *parameters.GLOBAL_POOLS, "ArgMax", "ArgMin"), _reduce),
-    **dict.fromkeys(("MatMul", "MatMulInteger", "QLinearMatMul"), _matmul),
+    **dict.fromkeys(("MatMul", "MatMulInteger", "QLinearMatMul", parameters.FUSED_MATMUL), _matmul),
     **dict.fromkeys(("Conv", "ConvInteger", "QLinearConv", "MaxPool", "AveragePool", "LpPool"), _windowed),
     **dict.fromkeys(("Resize", "Upsample"), _resize),
     **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), _depth_and_space),
+    **dict.fromkeys((*parameters.CONTRIB_UNARY, *parameters.CONTRIB_ROWWISE), _same),
+    "com.microsoft.FusedConv": _windowed,
+    "com.microsoft.FusedGemm": _gemm,
+    "com.microsoft.MatMulNBits": lambda site, symbols: (*site.shape()[:-1], site.attribute("N", 0)),
     "Concat": _concat,
     "ConstantOfShape": lambda site, symbols: _listed(site, symbols, 0),
     "ConvTranspose": _conv_transpose,
+    "Einsum": _einsum,
     "Expand": _expand,
     "Flatten": _flatten,
     "Gather": _gather,

@@ -26,6 +26,15 @@ BROADCASTING = (
 PREDICATES = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "IsInf", "IsNaN")
 
 
+FUSED_MATMUL = "com.microsoft.FusedMatMul"
+# ONNX Runtime's own operators whose first output has the shape of their first input.
+CONTRIB_UNARY = ("com.microsoft.Gelu", "com.microsoft.QuickGelu")
+CONTRIB_ROWWISE = (
+    *("com.microsoft.FastGelu", "com.microsoft.BiasGelu", "com.microsoft.SkipLayerNormalization"),
+    *("com.microsoft.SkipSimplifiedLayerNormalization", "SimplifiedLayerNormalization"),
+)
+
+
 class Range(NamedTuple):
     """One axis of a Slice as written. A bound is None if it is known only at run time."""
 
@@ -37,10 +46,29 @@ class Range(NamedTuple):
 
 def permutation(site: Site) -> list[int]:
     rank = len(site.shape())
-    perm = list(site.attribute("perm", range(rank)[::-1]))
+    perm = np.ravel(site.attribute("perm", range(rank)[::-1])).tolist()
     if sorted(perm) != list(range(rank)):
         raise Unknown("perm does not fit the input's rank")
-    return perm
+    return list(perm)
+
+
+def matrix_axes(site: Site, index: int) -> list[int]:
+    """Where a FusedMatMul's operand keeps its batch axes, its rows and its columns, in that order."""
+    axes, letter = list(range(len(site.shape(index)))), "AB"[index]
+    if len(axes) < 2:
+        raise Unknown("an operand is a vector")
+    if site.attribute(f"transBatch{letter}"):
+        axes = [*axes[1:-1], axes[0], axes[-1]]
+    return [*axes[:-2], axes[-1], axes[-2]] if site.attribute(f"trans{letter}") else axes
+
+
+def subscripts(site: Site) -> tuple[list[str], str]:
+    """An Einsum's labels for each input and for its output."""
+    sources, arrow, result = site.attribute("equation", "").replace(" ", "").partition("->")
+    ranks = [len(site.shape(index)) for index in range(len(site.inputs))]
+    if not arrow or "." in sources or list(map(len, sources.split(","))) != ranks:
+        raise Unknown("its equation does not name every axis")
+    return sources.split(","), result
 
 
 def ranges(site: Site) -> list[Range]:

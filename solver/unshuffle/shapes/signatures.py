@@ -1,6 +1,7 @@
 """The inputs and attributes that the shape functions and rules understand. Anything more pins a node."""
 
 from functools import cache
+from typing import Any, cast
 
 import onnx
 
@@ -82,21 +83,54 @@ SIGNATURES: dict[str, tuple[int, str]] = {
 }
 
 
+# ONNX Runtime's own operators have no versions.
+CONTRIB_SIGNATURES: dict[str, tuple[int, str]] = {
+    "SimplifiedLayerNormalization": (2, "axis epsilon stash_type"),
+    "com.microsoft.BiasGelu": (2, ""),
+    "com.microsoft.FastGelu": (2, ""),
+    "com.microsoft.FusedConv": (4, f"{_WINDOW} group activation activation_params"),
+    "com.microsoft.FusedGemm": (
+        3,
+        "activation activation_alpha activation_beta activation_gamma alpha beta transA transB",
+    ),
+    "com.microsoft.FusedMatMul": (2, "alpha transA transB transBatchA transBatchB"),
+    "com.microsoft.Gelu": (1, ""),
+    "com.microsoft.MatMulNBits": (6, "K N accuracy_level bits block_size weight_prepacked"),
+    "com.microsoft.QuickGelu": (1, "alpha"),
+    "com.microsoft.SkipLayerNormalization": (5, "epsilon"),
+    "com.microsoft.SkipSimplifiedLayerNormalization": (4, "epsilon"),
+}
+
+
 def objection(site: Site) -> str | None:
     """Why the node is beyond what is understood here, if it is."""
-    if site.op_type not in SIGNATURES:
+    signature = SIGNATURES.get(site.op_type) or CONTRIB_SIGNATURES.get(site.op_type)
+    if signature is None:
         return "it is a custom operator" if site.node.domain else "no rule describes this operator"
-    if not _is_studied(site.op_type, site.opset):
+    if site.op_type in SIGNATURES and not _is_studied(site.op_type, site.opset):
         return f"no rule describes this operator in opset {site.opset}"
-    inputs, attributes = SIGNATURES[site.op_type]
+    inputs, attributes = signature
     if len(site.inputs) > inputs:
         return f"input {inputs} is unknown to its rule"
     if not site.has(0) or not site.node.outputs:
         return "it lacks an operand"
-    for name in site.node.attributes:
+    for name, attribute in site.node.attributes.items():
         if name not in attributes.split():
             return f"attribute {name} is unknown to its rule"
+        if (
+            site.op_type in SIGNATURES
+            and attribute_types(site.op_type, site.opset).get(name) != attribute.type
+        ):
+            return f"attribute {name} is not as opset {site.opset} defines it"
     return None
+
+
+@cache
+def attribute_types(op_type: str, opset: int) -> dict[str, int]:
+    return {
+        name: cast(Any, each.type).value
+        for name, each in onnx.defs.get_schema(op_type, opset).attributes.items()
+    }
 
 
 @cache

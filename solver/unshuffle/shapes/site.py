@@ -13,6 +13,7 @@ from unshuffle.algebra.size import Shape, Size, nominal, product
 # The elements of a small integer tensor, as an array of sizes.
 Contents: TypeAlias = NDArray[np.object_]
 MAX_CONTENTS = 64
+MAX_BYTES = 2**36
 
 
 class Unknown(Exception):
@@ -33,8 +34,10 @@ class Facts(NamedTuple):
 
     @property
     def bytes(self) -> int:
-        """At nominal sizes; 0 if the rank is unknown."""
-        return 0 if self.shape is None else max(0, nominal(product(self.shape))) * self.bits // 8
+        """At nominal sizes; 0 if the rank is unknown. Capped so that sums of costs fit 64 bits."""
+        return (
+            0 if self.shape is None else min(max(0, nominal(product(self.shape))) * self.bits // 8, MAX_BYTES)
+        )
 
 
 @dataclass(slots=True)
@@ -50,6 +53,10 @@ class Site:
     def op_type(self) -> str:
         """The standard operator's name. Other domains are spelled out, so no table mistakes them for one."""
         return f"{self.node.domain}.{self.node.op_type}" if self.node.domain else self.node.op_type
+
+    @property
+    def name(self) -> str:
+        return self.node.name or next((value.name for value in self.node.outputs if value.name), "")
 
     def has(self, index: int) -> bool:
         return index < len(self.inputs) and self.inputs[index] is not None
@@ -69,6 +76,11 @@ class Site:
     def attribute(self, name: str, default: Any = None) -> Any:
         attribute = self.node.attributes.get(name)
         return default if attribute is None else attribute.value
+
+    def listed(self, name: str) -> list[int]:
+        """An attribute for a report, of a node that may be malformed."""
+        attribute = self.node.attributes.get(name)
+        return list(attribute.as_ints()) if attribute and attribute.type == ir.AttributeType.INTS else []
 
     def axis(self, default: int, rank: int | None = None) -> int:
         return positive(self.attribute("axis", default), len(self.shape()) if rank is None else rank)

@@ -26,6 +26,8 @@ class Symbols:
         self._sums: dict[Symbol, tuple[Size, ...]] = {}
         self._quotients: dict[Symbol, tuple[Size, int]] = {}
         self._broadcasts: dict[Size, frozenset[Size]] = {}
+        # The sizes of the graph's inputs.
+        self.given: set[Symbol] = set()
         self.learnt: dict[Symbol, Size] = {}
 
     def fresh(self, nominal: int = NOMINAL, name: str | None = None, signed: bool = False) -> Product:
@@ -110,7 +112,10 @@ class Symbols:
             (left, right), key=lambda size: max((s.age for s in factors(size)[1]), default=-1)
         )
         (old_factor, old_symbols), (young_factor, young_symbols) = factors(old), factors(young)
-        if len(young_symbols) != 1:
+        # An empty batch satisfies N·H = N·4 for any H, which other tensors may go on to show.
+        if len(young_symbols) != 1 or (
+            not old_symbols and factors(common)[1] and young_symbols[0] in self.given
+        ):
             return
         if young_factor == 1:
             self.learnt[young_symbols[0]] = old
