@@ -113,7 +113,7 @@ def check_plan(plan: Plan, model: ir.Model, inputs: Mapping[str, Array] | None =
     # Symbols are numbered as in the plan only once the dead nodes are gone.
     model = model.clone()
     prune(model.graph)
-    main, *bodies = wirings = list(wire(plan.graph, infer(model), plan.io_layouts))
+    main, *bodies = wirings = list(wire(plan.graph, infer(model)))
     given = None if inputs is None else samples.admit(model.graph, inputs)
     count, obstacle = 0, None
     with tempfile.TemporaryDirectory(prefix="unshuffle-") as folder:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -39,8 +39,8 @@ class Wiring:
     operators: list[tuple[Operator, Site]]
 
 
-def wire(graph: Graph, scope: Scope, converted: Collection[str] = ()) -> Iterator[Wiring]:
-    """For this graph, and then for each body within it. The `converted` inputs may come in any layout."""
+def wire(graph: Graph, scope: Scope) -> Iterator[Wiring]:
+    """For this graph, and then for each body within it."""
     sites = {site.node: site for site in scope.sites}
     made = {value.name: value for node in sites for value in node.outputs if value.name}
     constants = [node.outputs[0] for node, site in sites.items() if site.op_type == "Constant"]
@@ -69,7 +69,7 @@ def wire(graph: Graph, scope: Scope, converted: Collection[str] = ()) -> Iterato
         if planned.name not in given:
             raise MismatchError(f"graph {graph.name!r} has no input {planned.name!r}")
         produce(planned, given[planned.name])
-        if planned.layout.pieces and not roots[planned.name].is_stored and planned.name not in converted:
+        if planned.layout.pieces and not roots[planned.name].is_stored:
             raise MismatchError(f"the input {planned.name!r} is not row-major")
     for operator in graph.operators:
         what, outputs = (
