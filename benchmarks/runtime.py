@@ -6,7 +6,7 @@ import os
 import statistics
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -86,11 +86,16 @@ def close(expected: NDArray[Any], actual: NDArray[Any], tolerance: float) -> boo
 def relative_latency(original: Path, optimized: Path, feed: Feed, seconds: float) -> float:
     """Time the two in turns, so that a busy machine slows both alike, with the runtime's fusions on."""
     before, after = (start(model, one_thread(optimize=True)) for model in (original, optimized))
+    return time_in_turns(lambda: before.run(None, feed), lambda: after.run(None, feed), seconds)
 
-    def clock(sessions: Sequence[ort.InferenceSession]) -> list[float]:
+
+def time_in_turns(before: Callable[[], object], after: Callable[[], object], seconds: float) -> float:
+    """The processor time of `after` over that of `before`."""
+
+    def clock(runs: Sequence[Callable[[], object]]) -> list[float]:
         marks = [time.process_time()]
-        for session in sessions:
-            session.run(None, feed)
+        for run in runs:
+            run()
             marks.append(time.process_time())
         return list(np.diff(marks))
 

@@ -20,6 +20,7 @@ from unshuffle.problem.graph import Operator, Problem, Root
 from unshuffle.rules import strided
 from unshuffle.shapes.inference import Scope
 from unshuffle.targets import BUILTIN, Target
+from unshuffle.targets.target import IMAGE_OPERATORS
 
 # Each further solve takes about as long as the first.
 _MAX_FREED, _MAX_PINNED = 4, 6
@@ -91,8 +92,8 @@ def _trace(graph: Solved, each: Shuffle) -> _Trace:
     """Push the shuffle backwards and forwards, as far as the first operator that will not take it."""
     assignment, root = graph.assignment, each.root
     made, read = assignment.user(root.producers, each.source), assignment.user(root.readers, each.layout)
-    giver, before = _follow(graph, root, made, each.layout, forwards=False)
-    taker, after = _follow(graph, root, read, each.source, forwards=True)
+    giver, before = _follow(graph, each, made, forwards=False)
+    taker, after = _follow(graph, each, read, forwards=True)
     way = [*before[::-1], *after]
     passed = (
         [operator.op_type for operator, _, _ in before[-2::-1]],
@@ -108,27 +109,27 @@ def _trace(graph: Solved, each: Shuffle) -> _Trace:
 
 
 def _follow(
-    graph: Solved, root: Root, use: tuple[Operator, int] | None, layout: Layout, forwards: bool
+    graph: Solved, each: Shuffle, use: tuple[Operator, int] | None, forwards: bool
 ) -> tuple[End, list[_Wish]]:
     if use is None:
-        return _boundary(root, hop=forwards or bool(root.producers)), []
-    start = (*use, layout)
+        return _boundary(each.root, hop=forwards or bool(each.root.producers)), []
+    start = (*use, each.source if forwards else each.layout)
     wishes: networkx.DiGraph[_Wish] = networkx.DiGraph()
     wishes.add_node(start)
     pending, ends = [start], dict[_Wish, End]()
     # Breadth first, so the nearest objection is the one reported.
     for wish in pending:
-        onward = _onward(graph, wish, forwards)
+        onward = _onward(graph, wish, forwards, each.price.cost)
         if isinstance(onward, End):
             ends[wish] = onward
             break
-        pending += [each for each in onward if each not in wishes]
-        wishes.add_edges_from((wish, each) for each in onward)
+        pending += [further for further in onward if further not in wishes]
+        wishes.add_edges_from((wish, further) for further in onward)
     last, end = next(iter(ends.items()), (start, _end(use[0], "changing it would need a shuffle elsewhere")))
     return end, networkx.shortest_path(wishes, start, last)
 
 
-def _onward(graph: Solved, wish: _Wish, forwards: bool) -> End | list[_Wish]:
+def _onward(graph: Solved, wish: _Wish, forwards: bool, worth: int) -> End | list[_Wish]:
     """What granting the wish asks of the next operators, or why it is not granted."""
     (operator, index, layout), chosen = wish, graph.assignment.chosen
     current = chosen[operator]
@@ -136,6 +137,9 @@ def _onward(graph: Solved, wish: _Wish, forwards: bool) -> End | list[_Wish]:
     if not able:
         return _end(operator, operator.pinned or ("keeps its layout" if operator.site is None else None))
     option = min(able, key=lambda option: option.cost)
+    slower = _end(operator, "could take the other layout, but would be slower by more than that saves")
+    if option.cost - current.cost >= worth:
+        return slower
     asked: dict[bool, list[_Wish]] = {False: [], True: []}
     for at, (access, old, new) in enumerate(
         zip(operator.operands, current.layouts, option.layouts, strict=True)
@@ -152,17 +156,19 @@ def _onward(graph: Solved, wish: _Wish, forwards: bool) -> End | list[_Wish]:
                 return _boundary(access.root, hop=False)
     if asked[forwards]:
         return asked[forwards]
-    if option.cost > current.cost + 1:
-        return _end(
-            operator, f"could take the other layout, but slower, at a cost of {option.cost - current.cost:,}"
-        )
-    return _end(operator, "its other operands would need a shuffle instead")
+    return (
+        _end(operator, "its other operands would need a shuffle instead") if asked[not forwards] else slower
+    )
 
 
 def _end(operator: Operator, why: str | None) -> End:
     if why is None:
         inner = operator.op_type.endswith(("Softmax", "LayerNormalization", "RMSNormalization"))
         why = "needs its normalised axis innermost" if inner else "has no variant for the other layout"
+        if operator.op_type.endswith(("MatMul", "Gemm")):
+            why = "needs its rows, its columns and its contracted axis each in one block, after the batch"
+        elif operator.op_type in IMAGE_OPERATORS:
+            why = "takes images only in the target's layout"
     return End(operator.op_type or "output", str(operator), why)
 
 

@@ -48,8 +48,8 @@ class Conflict:
         return replace(self, shapes=shapes, **totals)
 
     def lines(self) -> list[tuple[str, str]]:
-        shapes = ", ".join("×".join(shape) or "unknown" for shape in self.shapes[:_SHAPES])
-        rows = [("moves", f"{shapes}{', …' * (len(self.shapes) > _SHAPES)} by {list(self.perm)}")]
+        shapes = "; ".join(" × ".join(shape) or "unknown" for shape in self.shapes[:_SHAPES])
+        rows = [("moves", f"{shapes}{'; …' * (len(self.shapes) > _SHAPES)} by {list(self.perm)}")]
         if not self.path:
             return [*rows, ("at", f"{self.giver.label} is left alone: {self.giver.why}")]
         steps = [

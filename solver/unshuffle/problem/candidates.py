@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from unshuffle.algebra.layout import IDENTITY, Layout, compose
+from unshuffle.problem.borders import Borders, find_borders
 from unshuffle.problem.graph import Operator, Option, Problem, Root
 from unshuffle.rules.rule import Call, Freedom, Hints, Read, Rule, Variant
 from unshuffle.rules.table import rule_of
 from unshuffle.shapes.site import MAX_BYTES, Site, Unknown
-from unshuffle.targets import Costs, Target
+from unshuffle.targets import Costs, Overhead, Target
 
 MAX_LAYOUTS = 24
 MAX_OPTIONS = 96
@@ -46,6 +47,7 @@ class _Priced:
 class _Search:
     problem: Problem
     target: Target
+    borders: Borders
     layouts: dict[Root, set[Layout]] = field(default_factory=dict)
     queue: deque[tuple[Root, Layout]] = field(default_factory=deque)
     shared: dict[Freedom, _Priced] = field(default_factory=dict)
@@ -111,6 +113,9 @@ class _Search:
                     fresh.append((access.root, need))
             elif layout != IDENTITY and len(access.root.readers) > 1:
                 cost += round(target.costs.copied_weight * access.root.facts.bytes)
+        for at, overheads in self.borders.get(operator, {}).items():
+            if variant.layouts[at] != IDENTITY:
+                cost += round(target.costs.of(overheads))
         rule, site = operator.rule, operator.site
         if (
             (target.max_rank or target.costs.reshape or not target.change_types)
@@ -174,7 +179,7 @@ def _vetted(site: Site, call: Call, target: Target) -> int | None:
 
 def spread(problem: Problem, target: Target) -> None:
     """Give each operator the options that the graph's layouts and the target's suggest."""
-    search = _Search(problem, target)
+    search = _Search(problem, target, find_borders(problem) if Overhead.REORDER in target.costs.rates else {})
     demanded = [o for o in problem.operators if o.rule or target.strided or o.op_type in target.layouts]
     rules = [(operator, search.look_up(operator)) for operator in demanded]
     for root in problem.roots:

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from unshuffle.algebra.size import Shape, Size, divide, gcd, product
+from unshuffle.algebra.size import Shape, Size, divide, gcd, nominal, product
 from unshuffle.rules.loops import Frame, Loops, looping
 from unshuffle.rules.order import Operand, Order, Part, aligned
 from unshuffle.rules.rule import Argument, Call, Hints, Read, Rule, Sizes, Variant
 from unshuffle.shapes import parameters
 from unshuffle.shapes.operators import replaced
 from unshuffle.shapes.site import Site, Unknown, positive
+from unshuffle.targets import Overhead, Overheads
 
 
 def operands(site: Site, count: int = 1, results: Sequence[Shape] = ()) -> tuple[Operand | None, ...]:
@@ -167,8 +168,18 @@ def cumulative(site: Site) -> Rule:
 
 
 @dataclass(frozen=True)
-class _Interpolating(Loops):
+class _Resizing(Loops):
     resized: frozenset[int] = frozenset()
+
+    def count(self, order: Order) -> Overheads:
+        if not self.resized or order[-1].axis in self.resized:
+            return super().count(order)
+        elements = nominal(product(map(self.extent, order)))
+        return (*super().count(order), (Overhead.UNRESIZED_INNERMOST, elements))
+
+
+@dataclass(frozen=True)
+class _Interpolating(_Resizing):
     linear: bool = True
 
     def accepts(self, order: Order) -> bool:
@@ -195,7 +206,7 @@ def resize(site: Site) -> Rule:
     held, active = operands(site), whole(range(len(shape)))
     mode = site.attribute("mode", "nearest")
     interpolating = _Interpolating(held, active, resized=frozenset(resized), linear=mode == "linear")
-    loops = Loops(held, active) if mode == "nearest" else interpolating
+    loops = _Resizing(held, active, resized=frozenset(resized)) if mode == "nearest" else interpolating
 
     def plainly(variant: Variant, hints: Hints) -> Call:
         """No shape at hand is taken: an added unit axis would change which kernel runs."""

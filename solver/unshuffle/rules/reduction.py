@@ -74,6 +74,15 @@ def _opens_normalisation(node: ir.Node) -> bool:
     return any(user.op_type == "Pow" for each in centred for user in each.successors())
 
 
+@dataclass(frozen=True)
+class _Softmax(Loops):
+    def count(self, order: Order) -> Overheads:
+        parts = [part for part in order if self.extent(part) != 1]
+        rows = nominal(product(self.extent(part) for part in parts if part.axis not in self.together))
+        singly = bool(parts) and parts[-1].axis in self.together
+        return (*super().count(order), (Overhead.SOFTMAX_ROW, rows if singly else 0))
+
+
 def softmax(site: Site) -> Rule:
     # Before opset 13 the axis is the point at which the tensor is flattened.
     first = site.axis(-1 if site.opset >= 13 else 1)
@@ -82,7 +91,7 @@ def softmax(site: Site) -> Rule:
     # Hardmax picks the first of equal maxima, so their order matters.
     if site.op_type == "Hardmax" and len(axes) > 1:
         raise Unknown("it flattens several axes")
-    loops = Loops(operands(site), whole(axes if site.op_type == "Hardmax" else ()), axes, innermost=True)
+    loops = _Softmax(operands(site), whole(axes if site.op_type == "Hardmax" else ()), axes, innermost=True)
     return looping(loops, lambda frame: call(site, frame, axis=len(frame.slots) - 1))
 
 

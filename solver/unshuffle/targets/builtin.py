@@ -5,9 +5,9 @@ from dataclasses import replace
 from unshuffle.targets.target import IMAGE_OPERATORS, Costs, ImageLayout, Overhead, Target
 
 # The rates are rounded from single operators in ONNX Runtime on one CPU core, where the unit is 0.03 ns.
-# The launch cost is not a CPU's: it stands for the 30 µs that an accelerator loses on any shuffle.
+# The launch cost is not a CPU's: it stands for the 40 µs that an accelerator loses on any shuffle.
 _CPU = Costs(
-    launch=1_000_000,
+    launch=1_300_000,
     scattered_shuffle=18,
     split_fusion=0.5,
     copied_weight=0.25,
@@ -24,12 +24,25 @@ _CPU = Costs(
     },
 )
 
-ONNX = Target("onnx", "Standard ONNX in the same opset, for any runtime", _CPU)
+# What is slow in OpenVINO alone, timed in the same way.
+_OPENVINO = {
+    Overhead.UNRESIZED_INNERMOST: 300,
+    Overhead.SOFTMAX_ROW: 1000,
+    Overhead.REORDER: 2,
+    Overhead.NARROW_REORDER: 14,
+}
+
+ONNX = Target(
+    "onnx",
+    "Standard ONNX in the same opset, for any runtime",
+    replace(_CPU, rates={**_CPU.rates, **_OPENVINO}),
+)
 
 ONNXRUNTIME = Target(
     "onnxruntime",
     "ONNX Runtime, with its own operators such as FusedMatMul",
-    _CPU,
+    # Transposition flags cost more on a CPU than on CUDA, which this target serves too.
+    replace(_CPU, launch=2_500_000),
     contrib=True,
 )
 

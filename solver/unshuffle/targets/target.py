@@ -25,6 +25,10 @@ class Overhead(StrEnum):
     LEFT_OPERAND = "left_operand"  # bytes of left operands, once for each product
     TRANSPOSED_LEFT_OPERAND = "transposed_left_operand"  # those read through a transposition flag
     IDLE_LANE = "idle_lane"  # multiplications wasted on columns that do not fill a vector
+    UNRESIZED_INNERMOST = "unresized_innermost"  # elements interpolated with, say, the channels last
+    SOFTMAX_ROW = "softmax_row"  # rows normalised one by one, where other axes allow many at once
+    REORDER = "reorder"  # bytes that a runtime with channels-last convolutions reorders by itself
+    NARROW_REORDER = "narrow_reorder"  # those of images with few channels
 
 
 Overheads: TypeAlias = tuple[tuple[Overhead, int], ...]
