@@ -12,6 +12,7 @@ import click
 from results import first_line, measure
 from tables import render
 from tools import COMMANDS
+from workload import find
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})
@@ -29,8 +30,7 @@ def main(
     latency_seconds: float,
     timeout: float,
 ) -> None:
-    globs = [pattern.removesuffix(".onnx") + ".onnx" for pattern in patterns or ["*"]]
-    models = sorted({model for glob in globs for model in folder.glob(glob)})
+    models = find(folder, patterns)
     results = []
     for number, model in enumerate(models, 1):
         print(f"[{number}/{len(models)}] {model.stem}", file=sys.stderr)

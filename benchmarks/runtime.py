@@ -43,6 +43,15 @@ def start(model: Path | bytes, options: ort.SessionOptions) -> ort.InferenceSess
     return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
+def save_basic_level(model: onnx.ModelProto, output: Path) -> None:
+    """Optimize the model with its local functions opaque. They are inlined only afterwards."""
+    options = one_thread(optimize=True)
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.add_session_config_entry("session.disable_aot_function_inlining", "1")
+    options.optimized_model_filepath = str(output)
+    start(model.SerializeToString(), options)
+
+
 def trace(model: onnx.ModelProto, folder: Path, feed: Feed) -> tuple[Feed, list[Launch]]:
     """Run the model as it is written. Its external weights lie in `folder`."""
     options = one_thread(optimize=False)

@@ -16,6 +16,7 @@ from runtime import Launch, trace
 from workload import Feed
 
 NEGLIGIBLE_ELEMENTS = 64
+IN_KERNEL = "part of a native kernel"
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,18 @@ class Observation:
     opsets: dict[str, int]
 
 
-def observe(path: Path, feeds: tuple[Feed, ...]) -> Observation:
+def observe(path: Path, feeds: tuple[Feed, ...], native: str | None = None) -> Observation:
+    """The local functions in the domain `native` stand for kernels, so their Transposes do not count."""
     model = onnx.load(path, load_external_data=False)
     opsets = {entry.domain or "ai.onnx": entry.version for entry in model.opset_import}
+    for node in (node for f in model.functions if f.domain == native for node in f.node):
+        if node.op_type == "Transpose":
+            node.doc_string = IN_KERNEL  # This survives inlining.
     if model.functions:
         model = onnx.inliner.inline_local_functions(model)
     # The profile knows nodes only by their names, which models may repeat or leave out.
     nodes = {node.name: node for node in dependents(model.graph, feeds[0], map("node{}".format, count()))}
+    nodes = {name: node for name, node in nodes.items() if node.doc_string != IN_KERNEL}
     runs = [trace(model, path.resolve().parent, feed) for feed in feeds]
     traffic = [tally(nodes, launches, opsets.get("ai.onnx", 0)) for _, launches in runs]
     return Observation([outputs for outputs, _ in runs], traffic, opsets)

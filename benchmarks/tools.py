@@ -20,6 +20,7 @@ UNSHUFFLE = ["unshuffle", "optimize", "{model}", "-o", "{output}", "--report", "
 OURS = {
     "unshuffle": [*UNSHUFFLE, "--no-verify"],
     "unshuffle-count": [*UNSHUFFLE, "--no-verify", "--objective", "count"],
+    "unshuffle-onnxruntime": [*UNSHUFFLE, "--no-verify", "--target", "onnxruntime"],
     "unshuffle-verify": UNSHUFFLE,
 }
 PEERS = {
@@ -28,6 +29,7 @@ PEERS = {
     "onnxsim": ["onnxsim", "{model}", "{output}"],
 }
 COMMANDS = OURS | PEERS
+SCRIPTS = Path(sysconfig.get_path("scripts"))
 
 
 class Failure(Exception):
@@ -50,12 +52,15 @@ def run(tool: str, model: Path, folder: Path, timeout: float) -> Run:
     return Run(output, seconds, peak_bytes, optimal)
 
 
-def timed(command: list[str], timeout: float) -> tuple[float, int]:
-    # This interpreter's own scripts come first, so its environment need not be activated.
-    path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+def timed(
+    command: list[str], timeout: float, scripts: Path = SCRIPTS, cwd: Path | None = None
+) -> tuple[float, int]:
+    # The tool's own scripts come first, so its environment need not be activated.
+    path = os.pathsep.join([str(scripts), *os.get_exec_path()])
     with subprocess.Popen(
         [sys.executable, "-IS", Path(__file__).with_name("stopwatch.py"), *command],
         env={**os.environ, "PATH": path, "ORT_DISABLE_TELEMETRY": "1"},
+        cwd=cwd,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

@@ -21,6 +21,22 @@ GUESSES = ((1, 64), (2, 96))
 class Workload:
     feeds: tuple[Feed, ...]  # At the usual size and, for a dynamic model, at a second one.
     tolerance: float
+    to_nhwc: tuple[str, ...] = ()  # The inputs and outputs that are channels-first images.
+
+    @property
+    def io_layout(self) -> list[str]:
+        return [f"{name}=0,2,3,1" for name in self.to_nhwc]
+
+    def channels_last(self, arrays: Feed) -> Feed:
+        return {
+            name: np.ascontiguousarray(np.moveaxis(array, 1, -1)) if name in self.to_nhwc else array
+            for name, array in arrays.items()
+        }
+
+
+def find(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
+    globs = [pattern.removesuffix(".onnx") + ".onnx" for pattern in patterns or ["*"]]
+    return sorted({model for glob in globs for model in folder.glob(glob)})
 
 
 def load(model: Path) -> Workload:
@@ -30,7 +46,7 @@ def load(model: Path) -> Workload:
     sizes = [settings[key] for key in ("inputs", "inputs_alt") if settings.get(key)] or guess(model)
     random = np.random.default_rng(0)
     feeds = tuple({name: fill(random, entry) for name, entry in size.items()} for size in sizes)
-    return Workload(feeds, settings.get("tolerance", TOLERANCE))
+    return Workload(feeds, settings.get("tolerance", TOLERANCE), tuple(settings.get("to_nhwc", ())))
 
 
 def fill(random: np.random.Generator, entry: Mapping[str, Any]) -> NDArray[Any]:
