@@ -1,5 +1,6 @@
 """The layout algebra by its laws, against NumPy."""
 
+import itertools
 import math
 import random
 
@@ -8,6 +9,8 @@ import pytest
 
 from unshuffle.algebra.layout import (
     IDENTITY,
+    Layout,
+    Padding,
     at_nominal,
     compose,
     cut,
@@ -16,7 +19,7 @@ from unshuffle.algebra.layout import (
     transposed,
     transposition,
 )
-from unshuffle.algebra.routing import is_scattered
+from unshuffle.algebra.routing import is_scattered, plane, refolded, route
 from unshuffle.algebra.size import Product, Symbol, gcd, nominal, product, quotient
 from unshuffle.origin import describe, parse
 
@@ -121,6 +124,34 @@ def test_an_origin_rebuilds_the_memory(trials):
             assert arranged.shape == tuple(map(nominal, physical))
             assert np.array_equal(arranged.ravel(), memory(layout, size))
     assert described > 20
+
+
+def test_a_route_keeps_to_the_rank_limit():
+    rng, shape = random.Random(0), (2, 3, 2, 2, 3, 2, 2)
+    for _ in range(200):
+        source, target = (transposed(shape, rng.sample(range(7), 7)) for _ in range(2))
+        way = (source, *route(source, target, 4))
+        assert way[-1] == target and all(len(shuffle(a, b).pieces) <= 4 for a, b in itertools.pairwise(way))
+
+
+def test_refolding_keeps_the_transpose_and_shrinks_its_plane():
+    original = (96, 3136), (1, 0)
+    shape, perm = refolded(original, 4, 8192)
+    assert transposed(shape, perm) == transposed(*original) and plane(shape, perm) <= 8192
+    assert refolded(((101, 103), (1, 0)), 4, 8192) is None
+
+
+def test_padding_follows_its_axis_through_a_view():
+    for perm in itertools.permutations(range(3)):
+        root = np.arange(30).reshape(2, 3, 5)
+        value = root.transpose(perm)
+        axis, step = perm.index(1), math.prod(value.shape[perm.index(1) + 1 :])
+        wide = np.pad(value, [(0, int(at == axis)) for at in range(3)], constant_values=-1)
+        inner = Layout(transposed(wide.shape, (2, 0, 1)).pieces, Padding(step, 3, 4))
+        both = compose(transposed(root.shape, perm), inner)
+        padded = np.pad(root, [(0, 0), (0, 1), (0, 0)], constant_values=-1).ravel()
+        assert both.padding == (5, 3, 4)
+        assert np.array_equal(padded[memory(both, 40)], wide.transpose(2, 0, 1).ravel())
 
 
 def test_layouts_with_no_common_cut_do_not_compose():

@@ -14,7 +14,7 @@ import pytest
 from click.testing import CliRunner
 
 from harness import assert_same, count, feeds, parse
-from unshuffle import api
+from unshuffle import pipeline
 from unshuffle.cli import cli
 from unshuffle.plan import Plan
 
@@ -104,12 +104,12 @@ def test_a_baseline_says_where_it_got_worse_and_survives():
 
 
 def test_nothing_is_written_on_a_mismatch(monkeypatch):
-    def rewrite_badly(problem, assignment, builder):
-        rewrite(problem, assignment, builder)
-        next(node for node in builder.graph if node.op_type == "Softmax").op_type = "LogSoftmax"
+    def rewrite_badly(model, *arguments):
+        rewrite(model, *arguments)
+        next(node for node in model.graph if node.op_type == "Softmax").op_type = "LogSoftmax"
 
-    rewrite = api.rewrite
-    monkeypatch.setattr(api, "rewrite", rewrite_badly)
+    rewrite = pipeline.rewrite
+    monkeypatch.setattr(pipeline, "rewrite", rewrite_badly)
     run("optimize m.onnx -o out.onnx --report plan.json", code=3)
     assert [path.name for path in Path().iterdir()] == ["m.onnx"]
 
@@ -151,3 +151,22 @@ def test_progress_shows_only_on_a_terminal():
     subprocess.run(line, stderr=terminal, check=True)
     assert b"assigning layouts" in os.read(screen, 4096)
     assert subprocess.run(line, capture_output=True, check=True).stderr == b""
+
+
+def test_targets_are_listed():
+    assert [line.split()[0] for line in run("targets").splitlines()] == [
+        "onnx",
+        "onnxruntime",
+        "nhwc",
+        "strided",
+    ]
+
+
+def test_a_target_that_onnx_cannot_express():
+    assert "--ir" in run("optimize m.onnx -o out.onnx --target strided", code=1)
+    assert "verified" in run("optimize m.onnx --ir out.mlir --target strided")
+    assert sorted(path.name for path in Path().iterdir()) == ["m.onnx", "out.mlir"]
+
+
+def test_explain():
+    assert "between MatMul and MatMul" in run("explain m.onnx")

@@ -1,4 +1,4 @@
-"""Confirmed defects, worst first. Each original is valid and runs, except the malformed ones."""
+"""Odd graphs that random ones do not reach. Each is valid and runs, except the malformed ones."""
 
 from contextlib import suppress
 
@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import unshuffle
-from harness import check, feeds, parse, session
+from harness import check, feeds, parse
 from unshuffle.errors import UnshuffleError
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -17,12 +17,7 @@ ROUND_TRIP = "a = Transpose(x) b = Relu(a) y = Transpose(b)"
 def holds(text, sizes=None, inputs=None, **options):
     model = parse(text)
     inputs = inputs or (feeds(model, sizes) if sizes else feeds(model))
-    try:
-        onnx.checker.check_model(model, full_check=True)
-        for feed in inputs:
-            session(model).run(None, feed)
-    except Exception as error:
-        pytest.skip(f"the original is at fault: {error}")
+    onnx.checker.check_model(model, full_check=True)
     check(model, inputs=inputs, **options)
 
 

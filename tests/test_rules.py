@@ -5,11 +5,11 @@ import onnx
 import pytest
 
 import unshuffle
-from harness import check, count, feeds, nodes, parse
-from unshuffle.rules.table import RULES
+from harness import check, count, feeds, nodes, onnxruntime, parse
+from unshuffle.rules.table import PRODUCTS, RULES
 from unshuffle.rules.views import VIEWS
 from unshuffle.shapes.operators import SHAPES
-from unshuffle.shapes.signatures import NEWEST_OPSET, OLDEST_OPSET, SIGNATURES
+from unshuffle.shapes.signatures import CONTRIB_SIGNATURES, NEWEST_OPSET, OLDEST_OPSET, SIGNATURES
 
 
 def between_transposes(body, result="2,3,4,5", more=""):
@@ -18,7 +18,7 @@ def between_transposes(body, result="2,3,4,5", more=""):
 
 
 def test_every_operator_with_a_rule_has_a_signature():
-    assert {*RULES, *VIEWS, *SHAPES} == set(SIGNATURES)
+    assert {*RULES, *PRODUCTS, *VIEWS, *SHAPES} == {*SIGNATURES, *CONTRIB_SIGNATURES}
 
 
 @pytest.mark.parametrize("op_type", SIGNATURES)
@@ -29,6 +29,13 @@ def test_signatures_are_those_of_onnx(op_type):
     inputs, attributes = SIGNATURES[op_type]
     assert set(attributes.split()) == {name for schema in schemas for name in schema.attributes}
     assert min(inputs, 99) == min(max(schema.max_input for schema in schemas), 99)
+
+
+def test_contrib_signatures_are_those_of_onnx_runtime():
+    schemas = onnxruntime.capi._pybind_state.get_all_operator_schema()
+    found = {f"{s.domain}.{s.name}".lstrip("."): (len(s.inputs), set(s.attributes)) for s in schemas}
+    for op_type, (inputs, attributes) in CONTRIB_SIGNATURES.items():
+        assert found[op_type] == (inputs, set(attributes.split()))
 
 
 def test_the_newest_opset_has_been_studied():
@@ -49,7 +56,7 @@ def test_what_is_unknown_is_pinned(body, reason):
     model = parse(between_transposes(body), imports=', "vendor": 1')
     optimized, plan = unshuffle.optimize(model, verify=False)
     assert optimized == model and plan.after.shuffles == 2
-    assert reason in plan.pinned[0].reason
+    assert reason in plan.pinned[0].pinned
 
 
 @pytest.mark.parametrize("opset", [9, 11, 13, 18, 21, 27])

@@ -17,7 +17,7 @@ from unshuffle.problem import pricing
 from unshuffle.problem.building import build
 from unshuffle.problem.candidates import spread
 from unshuffle.shapes.inference import infer
-from unshuffle.target import ONNX
+from unshuffle.targets.builtin import ONNX
 
 
 def totals(problem, chosen):
@@ -28,13 +28,13 @@ def totals(problem, chosen):
             continue
         source = next((chosen[operator].layouts[at] for operator, at in root.producers), IDENTITY)
         needs = {chosen[operator].layouts[at] for operator, at in root.readers} - {source}
-        permitted = pricing.permitted(root) if needs else None
-        if any(shuffle(source, need) is None for need in needs) or (
-            permitted is not None and needs - permitted
-        ):
+        permitted = pricing.permitted(root, ONNX) if needs else None
+        if permitted is not None and needs - permitted:
             return None
-        price = pricing.price(root, ONNX)
-        shuffles, moved = shuffles + price.shuffles * len(needs), moved + price.bytes * len(needs)
+        # With no common cut, the way leads through the identity.
+        copies = needs | {IDENTITY for need in needs if shuffle(source, need) is None}
+        tariff = pricing.tariff(root, ONNX)
+        shuffles, moved = shuffles + tariff.counted * len(copies), moved + tariff.bytes * len(copies)
     return shuffles, moved
 
 
@@ -43,7 +43,7 @@ def test_against_brute_force(objective):
     compared = 0
     for seed in range(220):
         scope = infer(files.read(random_model(seed)[0]).load())
-        problem = build(scope)
+        problem = build(scope, ONNX)
         spread(problem, ONNX)
         operators = problem.operators
         static = all(

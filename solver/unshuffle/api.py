@@ -159,7 +159,7 @@ def verify(original: Model, optimized: Model, *, inputs: Inputs | None = None) -
 def require_onnx(target: Target) -> None:
     if target.strided:
         raise InputError(
-            f"target {target.name} reads tensors through strides, which ONNX cannot express; ask for --ir or --report"
+            f"target {target.name} uses strides, which ONNX cannot express; ask for --ir or --report"
         )
 
 

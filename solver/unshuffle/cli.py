@@ -55,7 +55,7 @@ def _planning(command: Callable[..., None]) -> Callable[..., None]:
             "--io-layout",
             multiple=True,
             metavar="[NAME=]LAYOUT",
-            help="Convert all images to nhwc or nchw, or one tensor to those, to an order like 0,2,3,1, or free.",
+            help="Convert all images to nhwc or nchw; one tensor also to an order like 0,2,3,1, or free.",
         ),
         click.option(
             "--time-limit",

@@ -95,12 +95,11 @@ def _trace(graph: Solved, each: Shuffle) -> _Trace:
     giver, before = _follow(graph, each, made, forwards=False)
     taker, after = _follow(graph, each, read, forwards=True)
     way = [*before[::-1], *after]
-    passed = (
-        [operator.op_type for operator, _, _ in before[-2::-1]],
-        [operator.op_type for operator, _, _ in after[:-1]],
-    )
+    # An input is no operator, so the last one on the way back to it is passed too.
+    passed = before[: None if giver.op_type == "input" else -1][::-1], after[:-1]
+    earlier, later = ([operator.op_type for operator, _, _ in wishes] for wishes in passed)
     shape, perm = transposition(shuffle(each.source, each.layout) or IDENTITY)
-    path = (*passed[0], Conflict.HERE, *passed[1])
+    path = (*earlier, Conflict.HERE, *later)
     conflict = Conflict(
         giver, taker, path, (tuple(map(str, shape)),), perm, 1, each.price.bytes, each.price.cost
     )

@@ -119,7 +119,7 @@ def allow_functions(model: ir.Model) -> None:
 
 
 def over_limits(model: ir.Model, target: Target) -> Iterator[str]:
-    """Read off the finished model. A function stands for a native kernel, so what is inside does not count."""
+    """Read off the finished model. A function stands for a native kernel, so its inside does not count."""
     for scope in infer(model).walk():
         for value, facts in scope.facts.items():
             if len(facts.shape or ()) > (target.max_rank or 99) and value.graph is scope.graph:

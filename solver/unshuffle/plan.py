@@ -25,7 +25,7 @@ Constraint = Literal[
 class Layout:
     """Pieces (step, extent) of a value's flat row-major index, outermost in memory first; none if row-major.
 
-    With `padding` (step, extent, padded), that axis is first padded at its end, and the pieces index the result.
+    With `padding` (step, extent, padded), that axis is padded at its end before the pieces apply.
     """
 
     pieces: list[tuple[Size, Size]]

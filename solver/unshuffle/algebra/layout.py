@@ -100,32 +100,47 @@ def compose(outer: Layout, inner: Layout) -> Layout | None:
     return from_pieces((outer.pieces[axis].step * step, extent) for axis, step, extent in cuts)
 
 
-def _compose_padded(outer: Layout, inner: Layout) -> Layout | None:
-    """The padded axis has to be one piece on the other side of `outer` too, where it is then padded."""
-    assert inner.padding is not None
-    step, extent, padded = inner.padding
-    rest = quotient(product(piece.extent for piece in outer.pieces), step * extent)
-    cuts = None if rest is None else cut(inverse(outer), (rest, extent, step))
+def _widened(layout: Layout, padding: Padding) -> tuple[Layout, Padding] | None:
+    """The same order for the padded value, and where that axis lies in memory. It has to be one piece."""
+    if layout == IDENTITY:
+        return layout, padding
+    step, extent, padded = padding
+    rest = quotient(product(piece.extent for piece in layout.pieces), step * extent)
+    cuts = None if rest is None else cut(layout, (rest, extent, step))
     if cuts is None or sum(each.axis == 1 for each in cuts) > 1:
         return None
     at = next((at for at, each in enumerate(cuts) if each.axis == 1), len(cuts))
-    after = [each for each in cuts[at:] if each.axis != 1]
-    steps = (step * padded, step, 1)
+    after, steps = [each for each in cuts[at:] if each.axis != 1], (step * padded, step, 1)
     wide = from_pieces(
         (steps[each.axis] * each.step, each.extent) for each in (*cuts[:at], Cut(1, 1, padded), *after)
     )
-    both = compose(inverse(wide), Layout(inner.pieces))
-    return both and Layout(both.pieces, Padding(product(each.extent for each in after), extent, padded))
+    return wide, Padding(product(each.extent for each in after), extent, padded)
+
+
+def _compose_padded(outer: Layout, inner: Layout) -> Layout | None:
+    found = inner.padding and _widened(inverse(outer), inner.padding)
+    both = found and compose(inverse(found[0]), Layout(inner.pieces))
+    return Layout(both.pieces, found[1]) if found and both else None
+
+
+def unpadded(source: Layout, target: Layout) -> tuple[Layout, Layout, Padding | None] | None:
+    """Both as plain layouts of one padded value. If only one is padded, also where the other's memory is."""
+    if source.padding == target.padding:
+        return Layout(source.pieces), Layout(target.pieces), None
+    if target.padding and not source.padding and (found := _widened(source, target.padding)):
+        return found[0], Layout(target.pieces), found[1]
+    if source.padding and not target.padding and (found := _widened(target, source.padding)):
+        return Layout(source.pieces), *found
+    return None
 
 
 def shuffle(source: Layout, target: Layout) -> Layout | None:
     """The one Transpose that copies memory from `source` to `target`, if there is one.
 
-    Padding is added to a row-major value before it, or taken from one after it.
+    Padding is added before it, or removed after it.
     """
-    if source.padding != target.padding and IDENTITY not in (source, target):
-        return None
-    return compose(inverse(Layout(source.pieces)), Layout(target.pieces))
+    plain = unpadded(source, target)
+    return plain and compose(inverse(plain[0]), plain[1])
 
 
 @lru_cache(maxsize=1 << 16)

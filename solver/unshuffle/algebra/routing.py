@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from unshuffle.algebra.layout import IDENTITY, Layout, compose, from_pieces, shuffle, transposition
+from unshuffle.algebra.layout import IDENTITY, Layout, compose, from_pieces, shuffle, transposition, unpadded
 from unshuffle.algebra.size import Shape, nominal
 
 Transposition = tuple[Shape, tuple[int, ...]]
@@ -13,8 +13,8 @@ Transposition = tuple[Shape, tuple[int, ...]]
 @lru_cache(maxsize=1 << 16)
 def route(source: Layout, target: Layout, max_rank: int | None = None) -> tuple[Layout, ...]:
     """The layouts on the way to `target`, each one Transpose from the last. `max_rank` is at least 4."""
-    between = shuffle(source, target)
-    if between is None:
+    between, plain = shuffle(source, target), unpadded(source, target)
+    if between is None or plain is None:
         return route(source, IDENTITY, max_rank) + route(IDENTITY, target, max_rank)
     if max_rank is None or len(between.pieces) <= max_rank:
         return () if source == target else (target,)
@@ -23,7 +23,7 @@ def route(source: Layout, target: Layout, max_rank: int | None = None) -> tuple[
     for count in range(len(perm) - 1, 0, -1):
         rest = sorted(range(count, len(perm)), key=perm.__getitem__)
         step = from_pieces(between.pieces[at] for at in (*range(count), *rest))
-        if len(step.pieces) <= max_rank and (reached := compose(Layout(source.pieces), step)) is not None:
+        if len(step.pieces) <= max_rank and (reached := compose(plain[0], step)) is not None:
             reached = Layout(reached.pieces, source.padding or target.padding)
             return (reached, *route(reached, target, max_rank))
     return (target,)

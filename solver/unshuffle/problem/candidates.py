@@ -51,7 +51,7 @@ class _Search:
     layouts: dict[Root, set[Layout]] = field(default_factory=dict)
     queue: deque[tuple[Root, Layout]] = field(default_factory=deque)
     shared: dict[Freedom, _Priced] = field(default_factory=dict)
-    # For each operator with a rule, its prices, and its options' indices by the layouts that are not weights'.
+    # For each operator, its prices, and its options' indices by the layouts that are not weights'.
     state: dict[Operator, tuple[_Priced, dict[Hashable, int]]] = field(default_factory=dict)
 
     def propose(self, root: Root, layout: Layout) -> None:

@@ -47,7 +47,7 @@ def _function(domain: str, name: str, site: Site, image: ImageLayout) -> ir.Func
         sides = [stored(logical, image), (IDENTITY, logical)]
         (source, have), (layout, want) = sides if inwards else sides[::-1]
         sizes.offer(value, Facts(shape=have))
-        moved = mover.relayout(Tensor(value, have, None), source, layout, logical, want)
+        moved = mover.relayout(Tensor(value, have, None), source, layout, want)
         return mover.move(moved, IDENTITY, want).value
 
     formals = {

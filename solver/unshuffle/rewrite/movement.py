@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from unshuffle.algebra.layout import IDENTITY, Layout, cut, inverse, shuffle, transposition
+from unshuffle.algebra.layout import IDENTITY, Layout, cut, inverse, shuffle, transposition, unpadded
 from unshuffle.algebra.routing import is_scattered, is_within, refolded
 from unshuffle.algebra.size import Shape, divide, nominal, product
 from unshuffle.rewrite.builder import Builder, Tensor
@@ -22,25 +22,25 @@ class Mover:
         # For the result of a DequantizeLinear: its quantized side, and the axis of its scales if it has one.
         self.dequantized: dict[ir.Value, tuple[Tensor, int | None]] = {}
 
-    def relayout(self, tensor: Tensor, source: Layout, layout: Layout, logical: Shape, wish: Shape) -> Tensor:
-        """One shuffle of a value with this logical shape, with the padding that it adds or removes."""
-        between = shuffle(source, layout)
-        assert between is not None, "each hop of a route is one Transpose"
-        padding = source.padding or layout.padding
-        if padding is None or source.padding == layout.padding:
+    def relayout(self, tensor: Tensor, source: Layout, layout: Layout, wish: Shape) -> Tensor:
+        """One shuffle, with the padding that it adds or removes."""
+        between, plain = shuffle(source, layout), unpadded(source, layout)
+        assert between is not None and plain is not None, "each hop of a route is one Transpose"
+        if (padding := plain[2]) is None:
             return self.move(tensor, between, wish)
-        axis = padding.axis(logical)
+        narrow = wish if source.padding else tensor.shape
+        axis = padding.axis(narrow)
         if axis is None:
-            axis, logical = (
+            axis, narrow = (
                 1,
-                (divide(product(logical), padding.step * padding.extent), padding.extent, padding.step),
+                (divide(product(narrow), padding.step * padding.extent), padding.extent, padding.step),
             )
-        wide = (*logical[:axis], padding.padded, *logical[axis + 1 :])
+        wide = (*narrow[:axis], padding.padded, *narrow[axis + 1 :])
         if source.padding:
             tensor = self.move(self.move(tensor, between, wide), IDENTITY, wide)
             return self._slice(tensor, axis, 0, padding.extent)
-        tensor, pads = self.move(tensor, IDENTITY, logical), [0] * 2 * len(logical)
-        pads[len(logical) + axis] = padding.padded - padding.extent
+        tensor, pads = self.move(tensor, IDENTITY, narrow), [0] * 2 * len(narrow)
+        pads[len(narrow) + axis] = padding.padded - padding.extent
         return self.move(self._listing("Pad", 11, tensor, wide, pads=pads), between, wish)
 
     def move(self, tensor: Tensor, layout: Layout, shape: Shape) -> Tensor:

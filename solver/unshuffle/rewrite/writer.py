@@ -233,7 +233,7 @@ class _Writer:
     def _shuffled(self, root: Root, need: Layout, shape: Shape) -> Tensor:
         if root.facts.stored is not None:
             self._mover.stored[root.value] = root.facts.stored
-            # A part of a split weight exists only as it is folded, so its shape must not pass for the wanted one.
+            # A part of a split weight exists only as it is folded, so it must not seem to be in shape.
             have = root.facts.shape if root.value in self._present else None
             return self._mover.move(
                 Tensor(root.value, (-1,) if have is None else have, root.facts.dtype), need, shape
@@ -241,9 +241,11 @@ class _Writer:
         held, planned = self._held[root], self._planned.get((root, need))
         source = planned.source if planned else next(iter(held))
         if source not in held:
-            self._hold(root.value, source, self._shuffled(root, source, shape))
+            # Nothing reads a layout on the way, so the axes of least rank will do.
+            way = tuple(piece.extent for piece in source.pieces) or root.facts.shape or ()
+            self._hold(root.value, source, self._shuffled(root, source, way))
         start = len(self._builder.nodes)
-        moved = self._mover.relayout(held[source][0], source, need, root.facts.shape or (), shape)
+        moved = self._mover.relayout(held[source][0], source, need, shape)
         for node in self._builder.nodes[start:]:
             if planned and node.op_type == "Transpose":
                 self._annotate_shuffle(node, planned)

@@ -118,7 +118,7 @@ class Contraction(Freedom):
             rest, last = self._peel(order, second)
             batch, run = self._peel(rest, first)
             if hoisted[side]:
-                # A batch that is 1 may as well come after them, and then the layout is nearly the one asked for.
+                # A batch that is 1 may as well come after them, which is nearly the layout asked for.
                 ones = tuple(
                     takewhile(
                         lambda part: self._is_single(part) and self.roles[part.axis] == Role.BATCH, rest

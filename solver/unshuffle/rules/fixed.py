@@ -32,7 +32,7 @@ class Fixed(Freedom):
         chosen = {
             axis: parts for axis in seed.axes if len(parts := tuple(p for p in order if p.axis == axis)) > 1
         }
-        # Positions can be regrouped into an order that is not the one asked for, but that a neighbour can fold.
+        # Positions can be regrouped into an order that was not asked for, but that a neighbour can fold.
         fits = [axis for axis, _ in groupby(part.axis for part in order)] == self._sequence(operand, seed)
         if WHOLE not in chosen and (fits or (self.channels_last and POSITION in chosen)):
             yield self._variant(chosen)

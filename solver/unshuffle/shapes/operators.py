@@ -64,6 +64,11 @@ def _reshape(site: Site, symbols: Symbols) -> Shape:
     known = product(size for size in shape if size is not None)
     rest: Size | None = None
     if source is not None and None not in shape:
+        # Where one computed entry differs from the source's, it equals that or is 0 and copies it.
+        differing = [size for size, extent in zip(shape, source, strict=False) if size != extent]
+        copies = len(shape) == len(source) and not site.attribute("allowzero")
+        if copies and len(differing) == 1 and not isinstance(differing[0], int):
+            return source
         symbols.equate(product(source), known)
     elif source is not None and shape.count(None) == 1 and known != 0 and 0 not in source:
         symbols.require_multiple(product(source), known)

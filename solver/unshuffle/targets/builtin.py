@@ -5,7 +5,7 @@ from dataclasses import replace
 from unshuffle.targets.target import IMAGE_OPERATORS, Costs, ImageLayout, Overhead, Target
 
 # The rates are rounded from single operators in ONNX Runtime on one CPU core, where the unit is 0.03 ns.
-# The launch cost is not a CPU's: it stands for the 40 µs that an accelerator loses on any shuffle.
+# The launch cost is not a CPU's: it is the 40 µs that we are willing to pay for one shuffle fewer.
 _CPU = Costs(
     launch=1_300_000,
     scattered_shuffle=18,
@@ -24,7 +24,7 @@ _CPU = Costs(
     },
 )
 
-# What is slow in OpenVINO alone, timed in the same way.
+# What is slow in OpenVINO alone, timed in the same way. A narrow reorder took 18, but longer runs win some back.
 _OPENVINO = {
     Overhead.UNRESIZED_INNERMOST: 300,
     Overhead.SOFTMAX_ROW: 1000,
@@ -42,7 +42,7 @@ ONNXRUNTIME = Target(
     "onnxruntime",
     "ONNX Runtime, with its own operators such as FusedMatMul",
     # Transposition flags cost more on a CPU than on CUDA, which this target serves too.
-    replace(_CPU, launch=2_500_000),
+    replace(_CPU, launch=4_000_000),
     contrib=True,
 )
 

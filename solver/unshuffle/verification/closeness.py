@@ -19,19 +19,8 @@ _EXACT = VIEWS | {
 _JUMPS = frozenset(
     (
         *("QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul", "NonMaxSuppression"),
-        *(
-            "Round",
-            "Floor",
-            "Ceil",
-            "Sign",
-            "Mod",
-            "ArgMax",
-            "ArgMin",
-            "TopK",
-            "Hardmax",
-            "NonZero",
-            "Unique",
-        ),
+        *("Round", "Floor", "Ceil", "Sign", "Mod", "ArgMax", "ArgMin", "TopK", "Hardmax"),
+        *("NonZero", "Unique"),
         *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "ThresholdedRelu", "Shrink"),
     )
 )

@@ -14,6 +14,7 @@ import onnx_ir as ir
 
 from unshuffle.origin import Origin, parse
 from unshuffle.shapes.inference import graphs_of
+from unshuffle.shapes.signatures import CONTRIB_SIGNATURES
 from unshuffle.shapes.site import Facts
 from unshuffle.shapes.twins import RANDOM
 from unshuffle.verification.runtime import fed
@@ -86,7 +87,8 @@ def match(
 
 def is_opaque(node: ir.Node) -> bool:
     """Whether running the node may be impossible, or prove little. Its operands are compared instead."""
-    return bool(node.domain or node.op_type in RANDOM or graphs_of(node))
+    custom = node.domain and f"{node.domain}.{node.op_type}" not in CONTRIB_SIGNATURES
+    return bool(custom or node.op_type in RANDOM or graphs_of(node))
 
 
 def _claim(
