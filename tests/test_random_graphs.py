@@ -34,3 +34,9 @@ def test_random_graphs(target, seeds):
         )
         removed += plan.before.shuffles - plan.after.shuffles
     assert removed > len(seeds)
+
+
+@pytest.mark.parametrize("seed", [2038, 2046, 2082, 2087])
+def test_verification_passes_graphs_that_it_once_refused(seed):
+    model, inputs = random_model(seed)
+    check(model, inputs=inputs, target="nhwc", objective=OBJECTIVES[seed % 3], verify=True)

@@ -124,7 +124,7 @@ def _compose_padded(outer: Layout, inner: Layout) -> Layout | None:
 
 
 def unpadded(source: Layout, target: Layout) -> tuple[Layout, Layout, Padding | None] | None:
-    """Both as plain layouts of one padded value. If only one is padded, also where the other's memory is."""
+    """Both as plain layouts of one padded value, and where the other's memory lacks the padding."""
     if source.padding == target.padding:
         return Layout(source.pieces), Layout(target.pieces), None
     if target.padding and not source.padding and (found := _widened(source, target.padding)):

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from unshuffle.algebra.layout import IDENTITY, Layout, Padding, transposed
 from unshuffle.algebra.size import Shape, product
-from unshuffle.rules import fixed
-from unshuffle.rules.rule import Call, Freedom, Read, Rule, Variant
+from unshuffle.rules import axis, fixed
+from unshuffle.rules.rule import Call, Freedom, Hints, Read, Rule, Variant
 from unshuffle.shapes.site import Site, Unknown
 from unshuffle.targets import ImageLayout
 
@@ -27,7 +27,8 @@ def is_image(site: Site) -> bool:
     """Resizes and global pools also serve for other things, and then keep their usual freedom."""
     shape, result = site.shape(), site.result()
     if site.op_type == "Resize":
-        return len(shape) > 2 and shape[:2] == result[:2]
+        # ONNX Runtime would cancel the Transposes round a cubic one, and then have no kernel for it.
+        return len(shape) > 2 and shape[:2] == result[:2] and site.attribute("mode") != "cubic"
     return len(shape) > (3 if site.op_type.startswith("Global") else 2)
 
 
@@ -35,7 +36,10 @@ def in_layout(site: Site, image: ImageLayout) -> Rule:
     if len(site.outputs) > 1:
         raise Unknown("it has more than one output")
     (source, source_shape), (result, result_shape) = stored(site.shape(), image), stored(site.result(), image)
-    call = Call({0: Read(0, source_shape)}, [result_shape], image=image)
+    # ONNX Runtime's optimizer overlooks a Resize's `axes`, which its own rule writes out.
+    write = axis.resize(site).write if "axes" in site.node.attributes else None
+    plain = write(Variant(()), Hints.none(site, None)) if write else Call({}, [])
+    call = Call({**plain.inputs, 0: Read(0, source_shape)}, [result_shape], plain.attributes, image=image)
     initial = Variant(
         (source, *[IDENTITY] * (len(site.inputs) - 1), result), form=f"{image}.{site.op_type}", recipe=()
     )

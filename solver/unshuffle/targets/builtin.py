@@ -24,7 +24,7 @@ _CPU = Costs(
     },
 )
 
-# What is slow in OpenVINO alone, timed in the same way. A narrow reorder took 18, but longer runs win some back.
+# What is slow in OpenVINO alone, timed likewise. A narrow reorder took 18, but longer runs win some back.
 _OPENVINO = {
     Overhead.UNRESIZED_INNERMOST: 300,
     Overhead.SOFTMAX_ROW: 1000,

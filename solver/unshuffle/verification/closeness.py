@@ -34,6 +34,8 @@ class Tolerance(NamedTuple):
     relative: float
     # Whether rounding can push a few elements over the edge of a step.
     flips: bool = False
+    # The least scale that errors are measured against.
+    floor: float = 0
 
 
 def tolerance(nodes: Iterable[ir.Node], dtypes: Iterable[ir.DataType | None], terms: int) -> Tolerance:
@@ -42,7 +44,9 @@ def tolerance(nodes: Iterable[ir.Node], dtypes: Iterable[ir.DataType | None], te
     smooth = [node for node in inexact if not jumps(node) or node.op_type.startswith("QLinear")]
     flips = bool(smooth) and any(map(jumps, inexact))
     summing = min(terms * 2**-24, 1e-2)
-    return Tolerance(rounding(dtypes) + summing if inexact else 0, flips)
+    # The logarithm of a sum near 1 is tiny, but has the error of that sum.
+    logs = any(node.op_type in ("LogSoftmax", "ReduceLogSum", "ReduceLogSumExp") for node in inexact)
+    return Tolerance(rounding(dtypes) + summing if inexact else 0, flips, float(logs))
 
 
 def rounding(dtypes: Iterable[ir.DataType | None]) -> float:
@@ -82,7 +86,9 @@ def difference(expected: Any, got: Any, allowed: Tolerance, slack: Array | float
         # Elements that agree exactly set no scale: a mask of -1e9 would hide everything else.
         scale = np.nan_to_num(np.abs(expected) * differs, nan=0, posinf=0).max()
         error = np.abs(got - expected)
-        limit = allowed.relative * float(scale) + np.finfo(wide).tiny * bool(allowed.relative)
+        limit = allowed.relative * max(float(scale), allowed.floor) + np.finfo(wide).tiny * bool(
+            allowed.relative
+        )
         wrong = differs & ~(error <= limit + slack)
     if wrong.any():
         # Which of a NaN and a number survives arithmetic can depend on their order.

@@ -113,7 +113,8 @@ class Regions:
 
     def _is_view(self, value: ir.Value) -> bool:
         node = value.producer()
-        if node is None or node.op_type not in VIEWS or node.inputs[0] is None:
+        # A DequantizeLinear is repeated behind each copy of its input, so its result is no freer than a view.
+        if node is None or node.op_type not in VIEWS | {"DequantizeLinear"} or node.inputs[0] is None:
             return False
         return self._facts(node.inputs[0]).shape is not None
 
