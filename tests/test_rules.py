@@ -177,6 +177,13 @@ def test_quantized_units_stay_whole():
     assert sources["Relu"] == ["Add"] and sources["QuantizeLinear"][0] == "Relu"
 
 
+def test_dynamic_quantization():
+    text = """g (float[2,5,8] x, int8[8,4] w_a) => (float[2,5,4] y) {
+        t = Transpose<perm=[1,0,2]>(x)  q, s, z = DynamicQuantizeLinear(t)  m = MatMulInteger(q, w_a, z)
+        f = Cast<to=1>(m)  r = Mul(f, s)  y = Transpose<perm=[1,0,2]>(r) }"""
+    check(text, 0, verify=True)
+
+
 def test_int4_weights_are_reordered_with_their_scales():
     text = """g (float[2,4,5,3] x, int4[60,6] w_a, float[6] w_s) => (float[2,6] y) {
         t = Transpose<perm=[0,3,1,2]>(x)  f = Flatten(t)  d = DequantizeLinear<axis=1>(w_a, w_s)  y = MatMul(f, d) }"""

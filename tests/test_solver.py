@@ -12,6 +12,7 @@ from harness import check, parse
 from random_graphs import random_model
 from unshuffle import files
 from unshuffle.algebra.layout import IDENTITY, shuffle
+from unshuffle.assignment import program
 from unshuffle.assignment.solving import assign
 from unshuffle.problem import pricing
 from unshuffle.problem.building import build
@@ -122,6 +123,14 @@ def test_no_time_gives_a_valid_plan_that_says_so():
     assert plan.solver.status == "feasible" and plan.solver.bound <= plan.solver.value
     solver = unshuffle.optimize(parse(JOIN), verify=False).plan.solver
     assert solver.status == "optimal" and solver.bound == solver.value < plan.solver.value
+
+
+def test_a_large_program_solved_in_parts_has_the_same_optimum(monkeypatch):
+    models = [random_model(seed)[0] for seed in range(25)]
+    whole = [unshuffle.optimize(model, verify=False).plan.solver for model in models]
+    monkeypatch.setattr(program, "_BATCH", 8)
+    parts = [unshuffle.optimize(model, verify=False).plan.solver for model in models]
+    assert [(each.value, each.bound) for each in parts] == [(each.value, each.bound) for each in whole]
 
 
 def test_the_plan_says_when_candidates_were_capped():

@@ -22,16 +22,6 @@ SCORES = """g (float[9,2,8] q, float[9,2,8] k) => (float[2,9,9] y) {
     a = Transpose<perm=[1,0,2]>(q)  b = Transpose<perm=[1,2,0]>(k)  y = MatMul(a, b) }"""
 
 
-@pytest.fixture
-def own(tmp_path):
-    def write(text):
-        path = tmp_path / "npu.toml"
-        path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return path
-
-    return write
-
-
 def shapes(model):
     graph = onnx.shape_inference.infer_shapes(model).graph
     values = (*graph.input, *graph.value_info, *graph.output)

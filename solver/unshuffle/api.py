@@ -81,21 +81,15 @@ def optimize(
     """
     progress("reading")
     job = _job(model, target, objective, dims, io_layout, time_limit)
-    target, working = job.target, job.load()
+    target, working = replace(job.target, inline_functions=inline_functions), job.load()
     progress("inferring shapes")
     scope = pipeline.analyse(working)
     progress("assigning layouts")
     graphs = pipeline.solve(scope, target, objective, time_limit)
     plan = make_plan(graphs, target, objective, job.io_layouts)
     hint = None if job.io_layouts or target.strided else boundaries.hint(scope, plan, target)
-    verdict, changes = None, any(graph.assignment.changes for graph in graphs)
-    if inputs is not None:
-        inputs = {
-            name: array.transpose(job.io_layouts[name])
-            if len(job.io_layouts.get(name, ())) == array.ndim > 0
-            else array
-            for name, array in inputs.items()
-        }
+    verdict, changes = None, bool(job.io_layouts) or any(graph.assignment.changes for graph in graphs)
+    inputs = _converted(inputs, job.io_layouts)
     if target.strided:
         if verify:
             from unshuffle.execution import check_plan
@@ -106,9 +100,7 @@ def optimize(
     if changes:
         progress("rewriting")
         pipeline.apply(working, graphs, target)
-    if working.functions and inline_functions:
-        inlined(working)
-    elif working.functions:
+    if working.functions:
         pipeline.allow_functions(working)
     if target.max_rank or target.max_plane:
         plan = replace(plan, over_limits=list(pipeline.over_limits(working, target)))
@@ -127,7 +119,7 @@ def optimize(
         hint,
         target,
         job.source,
-        working if changes or dims or job.io_layouts else None,
+        working if changes or dims else None,
     )
 
 
@@ -152,8 +144,18 @@ def verify(original: Model, optimized: Model, *, inputs: Inputs | None = None) -
     from unshuffle.verification import compare
 
     first, second = (prepared(files.read(each), {}) for each in (original, optimized))
-    boundaries.convert(first, boundaries.converted_since(first, second))
-    return compare(first, second, inputs)
+    boundaries.convert(first, perms := boundaries.converted_since(first, second))
+    return compare(first, second, _converted(inputs, perms))
+
+
+def _converted(inputs: Inputs | None, perms: boundaries.Perms) -> Inputs | None:
+    """Arrays are given as the original takes them. One of the wrong rank is left for verification to name."""
+    fitting = {
+        name: perm
+        for name, perm in perms.items()
+        if inputs and name in inputs and inputs[name].ndim == len(perm)
+    }
+    return inputs and {**inputs, **{name: inputs[name].transpose(perm) for name, perm in fitting.items()}}
 
 
 def require_onnx(target: Target) -> None:

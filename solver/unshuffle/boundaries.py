@@ -4,18 +4,19 @@ A conversion is a Transpose added at the boundary, which the solver then cancels
 """
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 import onnx_ir as ir
 
+from unshuffle.algebra.size import product
 from unshuffle.errors import InputError
 from unshuffle.plan import Plan
 from unshuffle.rewrite.builder import Names
 from unshuffle.rules.pointwise import POINTWISE
 from unshuffle.shapes import parameters
 from unshuffle.shapes.inference import Scope
-from unshuffle.shapes.site import Facts, Site, Unknown
+from unshuffle.shapes.site import Site, Unknown
 from unshuffle.targets.target import IMAGE_OPERATORS, Target
 
 METADATA_KEY = "unshuffle.io_layout"
@@ -43,34 +44,49 @@ def channel_axes(scope: Scope) -> dict[str, set[int]]:
 
     ties: networkx.Graph[object] = networkx.Graph()
     ties.add_node("channels")
-    for site in scope.sites:
-        with suppress(Unknown):
-            ties.add_edges_from(_ties(site))
+    for each in scope.walk():
+        for site in each.sites:
+            with suppress(Unknown):
+                ties.add_edges_from(_ties(site))
+        for node, bodies in each.bodies.items():
+            results = (
+                pair for body in bodies for pair in zip(node.outputs, body.graph.outputs, strict=False)
+            )
+            ties.add_edges_from(
+                ((a, axis), (b, axis)) for a, b in results for axis in range(4) if node.op_type == "If"
+            )
     channels = networkx.node_connected_component(ties, "channels")
     found = {
         name: {axis for axis in range(4) if (value, axis) in channels}
         for name, value in tensors(scope.graph).items()
+        if len(scope.facts[value].shape or ()) == 4
     }
     return {name: axes for name, axes in found.items() if axes}
 
 
 def _ties(site: Site) -> Iterator[tuple[object, object]]:
-    def images(values: Sequence[ir.Value | None], known: Iterable[Facts | None]) -> list[ir.Value]:
-        pairs = zip(values, known, strict=True)
-        return [v for v, f in pairs if v and f and not f.constant and len(f.shape or ()) == 4]
-
-    sources, results = images(site.node.inputs, site.inputs), images(site.node.outputs, site.outputs)
-    if site.op_type in _ANCHORS:
-        yield from (((value, 1), "channels") for value in (*sources[:1], *results))
-    elif (
-        site.op_type in _KEEPING
-        or site.op_type == "Transpose"
-        or (site.op_type == "Reshape" and site.shape() == site.result())
-    ):
-        perm = parameters.permutation(site) if site.op_type == "Transpose" else range(4)
-        yield from (
-            ((a, before), (b, after)) for a in sources for b in results for after, before in enumerate(perm)
+    """The pairs of a value's axis and another's that the node makes one."""
+    result, rank = site.node.outputs[0], len(site.result())
+    pairs = zip(site.node.inputs, site.inputs, strict=True)
+    sources = [
+        value for value, facts in pairs if facts and not facts.constant and len(facts.shape or ()) == rank
+    ]
+    if site.op_type in _ANCHORS and rank == 4:
+        yield from (((value, 1), "channels") for value in (site.node.inputs[0], result))
+    elif site.op_type == "Reshape" and site.shape() != site.result():
+        # An axis that is split, or made by merging, goes with its outermost part, as in a pixel shuffle.
+        before, after = (
+            {product(shape[:at]): at for at, e in enumerate(shape) if e != 1}
+            for shape in (site.shape(), site.result())
         )
+        yield from (
+            ((site.node.inputs[0], at), (result, after[start]))
+            for start, at in before.items()
+            if start in after
+        )
+    elif site.op_type in _KEEPING or site.op_type in ("Transpose", "Reshape"):
+        perm = parameters.permutation(site) if site.op_type == "Transpose" else range(rank)
+        yield from (((source, old), (result, new)) for source in sources for new, old in enumerate(perm))
 
 
 def requested(requests: Sequence[str], scope: Scope) -> tuple[Perms, list[str]]:
@@ -182,17 +198,20 @@ def hint(scope: Scope, plan: Plan, target: Target) -> str | None:
         found = channel_axes(scope).values()
         if not (layout and layout.block) and wrong in found and all(axes in ({1}, {3}) for axes in found):
             return wish
-    ends = {each.root: each.name for each in plan.graph.outputs} | {name: name for name in known}
-    shuffled = (
-        each for each in plan.graph.shuffles if each.value in ends and each.layout and not each.constant
-    )
-    for each in shuffled:
-        value = known.get(ends[each.value])
-        whole = value and len(each.shape) <= len(scope.facts[value].shape or ())
+    outputs = {(each.root, str(each.copy)): each.name for each in plan.graph.outputs}
+    for each in plan.graph.shuffles:
+        name = outputs.get((each.value, str(each.layout)), each.value)
+        value = known.get(name)
         if (
-            value
-            and whole
-            and (value.is_graph_input() or each.layout in [o.copy for o in plan.graph.outputs])
+            value is None
+            or each.constant
+            or each.layout is None
+            or (value.is_graph_output() and not value.producer())
         ):
-            return f"{value.name}=free"
+            continue
+        # The tensor has to be the side of the shuffle that can give way, with axes enough to do so.
+        if (value.is_graph_input() or (each.value, str(each.layout)) in outputs) and len(each.shape) <= len(
+            scope.facts[value].shape or ()
+        ):
+            return f"{name}=free"
     return None

@@ -121,11 +121,15 @@ def optimize(
         if output:
             api.require_onnx(found)
             source.check_output(output)
-        for path, others in ((report, (ir,)), (ir, (baseline,))):
+        read = [*filter(None, [inputs]), *filter(Path.is_file, [Path(target)])]
+        # A report may replace its baseline, and a model its original.
+        for path, others in (
+            (output, [baseline]),
+            (report, [*source.files, output, ir]),
+            (ir, [*source.files, output, baseline]),
+        ):
             if path:
-                files.check_report(
-                    path, (*source.files, Path(target), *filter(None, (output, inputs, *others)))
-                )
+                files.check_distinct(path, (*read, *filter(None, others)))
         result = api.optimize(source, target=found, inputs=_arrays(inputs), progress=progress, **options)
         failure = summary.regressions(result.plan, max_shuffles, earlier or None)
         progress("writing")

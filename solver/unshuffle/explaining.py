@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,6 +14,7 @@ import onnx_ir as ir
 
 from unshuffle import boundaries
 from unshuffle.algebra.layout import IDENTITY, Layout, shuffle, transposition
+from unshuffle.algebra.size import Shape
 from unshuffle.assignment.encoding import Shuffle
 from unshuffle.explanation import Conflict, End, Explanation, Remedy
 from unshuffle.pipeline import Job, analyse, free_layouts, solve
@@ -19,6 +22,7 @@ from unshuffle.planning import Solved
 from unshuffle.problem.graph import Operator, Problem, Root
 from unshuffle.rules import strided
 from unshuffle.shapes.inference import Scope
+from unshuffle.shapes.parameters import shown_permutation
 from unshuffle.targets import BUILTIN, Target
 from unshuffle.targets.target import IMAGE_OPERATORS
 
@@ -70,6 +74,11 @@ def _places(graphs: list[Solved]) -> list[str | None]:
     ]
 
 
+def _shown(shape: Shape) -> tuple[str, ...]:
+    """A size that the graph computes has no name that the reader would know."""
+    return tuple(re.sub(r"\$\d+(/\d+)*", "?", str(extent)) for extent in shape)
+
+
 def _on(trace: _Trace, places: list[str | None]) -> int:
     return sum(place in trace.values for place in places)
 
@@ -83,8 +92,8 @@ def _traces(graph: Solved, target: Target) -> Iterator[_Trace]:
             site is operator.site and not layout for site, layout in graph.problem.shuffles
         ):
             site, size = operator.site, operator.site.input(0).bytes
-            end, shape = _end(operator, operator.pinned), tuple(map(str, site.input(0).shape or ()))
-            perm, cost = tuple(site.listed("perm")), round(target.costs.launch) + size
+            end, shape = _end(operator, operator.pinned), _shown(site.input(0).shape or ())
+            perm, cost = tuple(shown_permutation(site)), round(target.costs.launch) + size
             yield _Trace(Conflict(end, end, (), (shape,), perm, 1, size, cost), frozenset([site.name]))
 
 
@@ -100,9 +109,7 @@ def _trace(graph: Solved, each: Shuffle) -> _Trace:
     earlier, later = ([operator.op_type for operator, _, _ in wishes] for wishes in passed)
     shape, perm = transposition(shuffle(each.source, each.layout) or IDENTITY)
     path = (*earlier, Conflict.HERE, *later)
-    conflict = Conflict(
-        giver, taker, path, (tuple(map(str, shape)),), perm, 1, each.price.bytes, each.price.cost
-    )
+    conflict = Conflict(giver, taker, path, (_shown(shape),), perm, 1, each.price.bytes, each.price.cost)
     values = (access.root.value.name for operator, at, _ in way if (access := operator.operands[at]))
     return _Trace(conflict, frozenset([root.value.name, *values]))
 
@@ -111,7 +118,7 @@ def _follow(
     graph: Solved, each: Shuffle, use: tuple[Operator, int] | None, forwards: bool
 ) -> tuple[End, list[_Wish]]:
     if use is None:
-        return _boundary(each.root, hop=forwards or bool(each.root.producers)), []
+        return _boundary(each.root, hop=forwards or bool(each.root.producers) or each.source != IDENTITY), []
     start = (*use, each.source if forwards else each.layout)
     wishes: networkx.DiGraph[_Wish] = networkx.DiGraph()
     wishes.add_node(start)
@@ -167,7 +174,8 @@ def _end(operator: Operator, why: str | None) -> End:
         if operator.op_type.endswith(("MatMul", "Gemm")):
             why = "needs its rows, its columns and its contracted axis each in one block, after the batch"
         elif operator.op_type in IMAGE_OPERATORS:
-            why = "takes images only in the target's layout"
+            form = operator.options[0].variant.form
+            why = f"takes and gives images only as {form.partition('.')[0] or 'NCHW'}"
     return End(operator.op_type or "output", str(operator), why)
 
 
@@ -190,7 +198,8 @@ class _Again:
     def freeing(self, value: ir.Value) -> tuple[list[Solved], str]:
         job = self.job
         graphs, perms = free_layouts(self.scope, job.target, job.objective, job.time_limit, [value])
-        return graphs, f"--io-layout {value.name}={','.join(map(str, perms.get(value.name or '', ())))}"
+        order = ",".join(map(str, perms.get(value.name or "", ())))
+        return graphs, "--io-layout " + shlex.quote(f"{value.name}={order}")
 
     def with_rule(self, op_type: str, change: str) -> tuple[list[Solved], str]:
         def suppose(problem: Problem) -> None:
@@ -234,10 +243,15 @@ def _suppositions(
         dim.value: 1 for dim in firsts if not isinstance(dim, int) and dim.value not in (None, "", "?")
     }
     if batches:
-        change = " ".join(f"--dim {name}=1" for name in batches)
+        change = " ".join("--dim " + shlex.quote(f"{name}=1") for name in batches)
         yield change, partial(again.solving, change, dims={**job.dims, **batches})
     for target in BUILTIN.values():
-        if target.name != job.target.name and not target.strided:
+        # A target that demands layouts or sets limits is a device's, and no other will do in its place.
+        if (
+            job.target.name in ("onnx", "onnxruntime")
+            and target.name != job.target.name
+            and not target.strided
+        ):
             yield (change := f"--target {target.name}"), partial(again.solving, change, target=target)
     if job.objective == "cost":
         yield "--objective count", partial(again.solving, "--objective count", objective="count")

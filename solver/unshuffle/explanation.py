@@ -49,7 +49,8 @@ class Conflict:
 
     def lines(self) -> list[tuple[str, str]]:
         shapes = "; ".join(" × ".join(shape) or "unknown" for shape in self.shapes[:_SHAPES])
-        rows = [("moves", f"{shapes}{'; …' * (len(self.shapes) > _SHAPES)} by {list(self.perm)}")]
+        shapes += "; …" * (len(self.shapes) > _SHAPES) + f" by {list(self.perm)}" * bool(self.perm)
+        rows = [("moves", shapes if self.perm or not self.path else "nothing, but adds or drops padding")]
         if not self.path:
             return [*rows, ("at", f"{self.giver.label} is left alone: {self.giver.why}")]
         steps = [

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
-from unshuffle import boundaries
+from unshuffle import boundaries, origin
 from unshuffle.algebra.routing import is_within, plane
 from unshuffle.assignment.solving import assign
 from unshuffle.files import Source
@@ -38,6 +38,10 @@ class Job:
 
     def load(self) -> ir.Model:
         model = prepared(self.source, self.dims)
+        # What an earlier run noted of its own original would mislead verification.
+        for value in (value for node in model.graph.all_nodes() for value in node.outputs):
+            if origin.parse(value.doc_string):
+                value.doc_string = None
         boundaries.convert(model, self.io_layouts)
         return model
 

@@ -11,6 +11,7 @@ from unshuffle.algebra.size import Product, Shape, Size
 from unshuffle.assignment.encoding import Shuffle
 from unshuffle.assignment.solving import Assignment
 from unshuffle.problem.graph import Measure, Operator, Option, Problem, Root
+from unshuffle.shapes.parameters import shown_permutation
 from unshuffle.shapes.site import Facts, Site
 from unshuffle.targets import Target
 
@@ -179,7 +180,7 @@ def _left_alone(problem: Problem, target: Target) -> Iterator[plan.Shuffle]:
             _ROW_MAJOR,
             None,
             _shape(facts.shape) or [],
-            site.listed("perm"),
+            shown_permutation(site),
             facts.bytes,
             round(target.costs.launch) + facts.bytes,
             f"{site.op_type} {site.name!r} is left alone: {reasons[id(site)]}",

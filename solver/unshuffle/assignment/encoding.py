@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from unshuffle.algebra.layout import IDENTITY, Layout
-from unshuffle.assignment.program import Program, total
+from unshuffle.assignment.program import TRUE, Program, total
 from unshuffle.problem import pricing
 from unshuffle.problem.graph import Operator, Option, Problem, Root
 from unshuffle.problem.pricing import Price, Tariff
@@ -29,8 +29,6 @@ class Encoding:
         self.program = Program()
         # For each field of a price, what each variable adds to it.
         self.measures: dict[str, dict[int, int]] = {name: {} for name in Price._fields}
-        self._true = self.program.variable(True)
-        self.program.require({self._true: 1}, 1)
         self._variables: dict[Operator, list[int]] = {}
         self._switches: dict[Operator, int] = {}
         self._tariffs: dict[Root, Tariff] = {}
@@ -67,7 +65,7 @@ class Encoding:
 
     def _choose_one(self, operator: Operator) -> None:
         if len(operator.options) == 1 and operator.switch is None:
-            self._variables[operator] = [self._true]
+            self._variables[operator] = [TRUE]
             return
         runs = operator.switch is None or not operator.switch.side
         variables = [self.program.variable(runs and index == 0) for index in range(len(operator.options))]
@@ -84,13 +82,13 @@ class Encoding:
         self.program.require(terms, int(runs), int(runs))
 
     def _link(self, root: Root, permitted: set[Layout] | None) -> None:
-        given: dict[Layout, list[int]] = {} if root.producers else {IDENTITY: [self._true]}
+        given: dict[Layout, list[int]] = {} if root.producers else {IDENTITY: [TRUE]}
         for operator, index in root.producers:
             for option, variable in zip(operator.options, self._variables[operator], strict=True):
                 given.setdefault(option.layouts[index], []).append(variable)
         sources, paid = tuple(given), dict[tuple[Layout, int], int]()
         for reader, index in root.readers:
-            # One row for all of a reader's options with the same need keeps the relaxation nearly exact.
+            # One row for all of a reader's options with the same need keeps the relaxation tight.
             needs: dict[tuple[Layout, tuple[Layout, ...]], list[int]] = {}
             for option, variable in zip(reader.options, self._variables[reader], strict=True):
                 offered = sources if option.variant.tolerance else ()
@@ -100,7 +98,7 @@ class Encoding:
                 for level, (cheaper, amounts) in enumerate(_levels(self._tariffs[root], sources, layout)):
                     terms = {v: 1 for source in (*cheaper, *tolerated) for v in given[source]}
                     terms.update({variable: terms.get(variable, 0) - 1 for variable in needing})
-                    if terms.get(self._true) == 1 or not any(terms.values()):
+                    if terms.get(TRUE) == 1 or not any(terms.values()):
                         continue
                     if permitted is None or layout in permitted:
                         if (layout, level) not in paid:

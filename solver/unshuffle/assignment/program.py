@@ -1,17 +1,21 @@
 """A 0-1 linear program, and the one place that hands it to CP-SAT."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 Sum = Mapping[int, int]
 _INFINITY = 2**62
+# The variable that stands for a constant.
+TRUE = 0
+# A program with more variables is solved in parts.
+_BATCH = 4000
 
 
 @dataclass
 class Program:
     # A feasible value for each variable.
-    start: list[bool] = field(default_factory=list)
+    start: list[bool] = field(default_factory=lambda: [True])
     rows: list[tuple[Sum, int, int]] = field(default_factory=list)
 
     def variable(self, start: bool) -> int:
@@ -32,6 +36,49 @@ class Outcome(NamedTuple):
 
 def minimise(program: Program, objective: Sum, time_limit: float) -> Outcome:
     """The best values found within the limit, which are the starting ones if nothing better is."""
+    if len(program.start) <= _BATCH:
+        return _solve(program, objective, time_limit)
+    whole = Outcome(list(program.start), True, 0, 0.0)
+    for variables, part in _batches(program):
+        weights = {
+            index: objective[variable] for index, variable in enumerate(variables) if variable in objective
+        }
+        values, optimal, bound, time = _solve(part, weights, time_limit - whole.time)
+        for variable, value in zip(variables, values, strict=True):
+            whole.values[variable] = value
+        whole = Outcome(whole.values, whole.optimal and optimal, whole.bound + bound, whole.time + time)
+    return whole
+
+
+def _batches(program: Program) -> Iterator[tuple[list[int], Program]]:
+    """Independent parts with their variables, since the solver's time grows faster than their number."""
+    from networkx.utils import UnionFind
+
+    linked: UnionFind[int] = UnionFind(range(len(program.start)))
+    for terms, _, _ in program.rows:
+        linked.union(*(variable for variable in terms if variable != TRUE))
+    components: dict[int, list[int]] = {}
+    for variable in range(1, len(program.start)):
+        components.setdefault(linked[variable], []).append(variable)
+    batches = [[TRUE]]
+    for component in components.values():
+        if len(batches[-1]) > _BATCH // 4:
+            batches.append([TRUE])
+        batches[-1] += component
+    parts = [Program([program.start[variable] for variable in batch]) for batch in batches]
+    places = {
+        variable: (part, index)
+        for part, batch in zip(parts, batches, strict=True)
+        for index, variable in enumerate(batch)
+    }
+    for terms, least, most in program.rows:
+        places[max(terms, default=TRUE)][0].require(
+            {places[v][1]: weight for v, weight in terms.items()}, least, most
+        )
+    return zip(batches, parts, strict=True)
+
+
+def _solve(program: Program, objective: Sum, time_limit: float) -> Outcome:
     # Imported here so that a graph with nothing to gain never loads it. Its Python wrapper is left out
     # because that imports pandas, which takes longer than most graphs do.
     from ortools.sat.python import cp_model_helper
@@ -39,8 +86,8 @@ def minimise(program: Program, objective: Sum, time_limit: float) -> Outcome:
     binding: Any = cp_model_helper
     model = binding.CpModelProto()
     variables, constraints = model.variables, model.constraints
-    for _ in program.start:
-        variables.add().domain.extend((0, 1))
+    for variable in range(len(program.start)):
+        variables.add().domain.extend((int(variable == TRUE), 1))
     for terms, least, most in program.rows:
         row = constraints.add().linear
         row.vars.extend(list(terms))
@@ -49,7 +96,7 @@ def minimise(program: Program, objective: Sum, time_limit: float) -> Outcome:
     model.objective.vars.extend(list(objective))
     model.objective.coeffs.extend(list(objective.values()))
 
-    # The linear relaxation is nearly exact, so everything that would precede solving it is wasted.
+    # The linear relaxation is tight, so everything that would precede solving it is wasted.
     parameters = binding.SatParameters()
     parameters.parse_text_format(
         "num_workers: 1 cp_model_presolve: false cp_model_probing_level: 0 symmetry_level: 0 "

@@ -44,12 +44,12 @@ def check_writable(path: Path) -> None:
         tempfile.TemporaryFile(dir=path.parent).close()
 
 
-def check_report(path: Path, others: Iterable[Path]) -> None:
+def check_distinct(path: Path, others: Iterable[Path]) -> None:
     """Refuses a path that cannot be written, or that would replace one of the run's other files."""
     check_writable(path)
     for other in others:
         if path.resolve() == other.resolve():
-            raise InputError(f"cannot write a report to {path}: this run needs that file")
+            raise InputError(f"cannot write {path}: this run needs that file")
 
 
 def unused_sibling(path: Path, suffix: str) -> Path:

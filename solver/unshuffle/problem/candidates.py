@@ -87,6 +87,8 @@ class _Search:
                 operator.options[0], self.problem.demanding = Option(rule.initial[0], needs), True
         except Unknown as unknown:
             operator.pinned, rule = str(unknown), None
+            if operator.op_type in self.target.layouts:
+                operator.pinned, operator.reached = f"it stays channels-first, since {unknown}", True
         operator.rule = rule
         if rule:
             prices = self.shared.setdefault(rule.freedom, _Priced(rule.freedom, self.target.costs))

@@ -29,6 +29,12 @@ class Names:
         # Only the inputs' own names for sizes mean something to a runtime.
         self.sizes = {dim.value: dim for dim in dims}
 
+    def prefix(self, stem: str) -> str:
+        """One that no name starts with."""
+        while any(name and name.startswith(f"{stem}.") for name in self._taken):
+            stem += "_"
+        return f"{stem}."
+
     def fresh(self, stem: str) -> str:
         name = stem
         while name in self._taken:

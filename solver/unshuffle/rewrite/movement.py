@@ -17,7 +17,7 @@ class Mover:
     def __init__(
         self, builder: Builder, sizes: SizeWriter, max_rank: int | None = None, max_plane: int | None = None
     ) -> None:
-        self._builder, self._sizes, self._limits = builder, sizes, (max_rank, max_plane)
+        self.builder, self.sizes, self._limits = builder, sizes, (max_rank, max_plane)
         self.stored: dict[ir.Value, ir.TensorProtocol] = {}
         # For the result of a DequantizeLinear: its quantized side, and the axis of its scales if it has one.
         self.dequantized: dict[ir.Value, tuple[Tensor, int | None]] = {}
@@ -49,7 +49,7 @@ class Mover:
             return tensor
         if (stored := self.stored.get(tensor.value)) is not None:
             folded = laid_out(stored, layout, shape)
-            value = self._builder.constant(f"{tensor.value.name}/folded", folded)
+            value = self.builder.constant(f"{tensor.value.name}/folded", folded)
             self.stored[value] = folded
             return Tensor(value, shape, tensor.dtype)
         if tensor.value in self.dequantized and (moved := self._before_dequantizing(tensor, layout, shape)):
@@ -97,7 +97,15 @@ class Mover:
         static = [
             axis for axis in (over[0] if over else ()) if isinstance(shape[axis], int) and shape[axis] != 1
         ]
-        if not limit or not static:
+        # Strips cannot help a plane whose symbolic extents are too large by themselves.
+        if (
+            not limit
+            or not static
+            or any(
+                nominal(product(shape[a] for a in axes if not isinstance(shape[a], int))) > limit
+                for axes in over
+            )
+        ):
             return self._emit("Transpose", tensor, [tensor.value], result, {"perm": perm})
         axis = max(static, key=lambda axis: nominal(shape[axis]))
         extent = nominal(shape[axis])
@@ -114,12 +122,12 @@ class Mover:
 
     def _listing(self, op_type: str, since: int, tensor: Tensor, shape: Shape, **lists: list[int]) -> Tensor:
         """An operator whose lists were attributes until they became inputs in some opset."""
-        if self._builder.opset < since:
+        if self.builder.opset < since:
             return self._emit(op_type, tensor, [tensor.value], shape, lists)
-        return self._emit(op_type, tensor, [tensor.value, *map(self._builder.literal, lists.values())], shape)
+        return self._emit(op_type, tensor, [tensor.value, *map(self.builder.literal, lists.values())], shape)
 
     def _reshape(self, tensor: Tensor, shape: Shape) -> Tensor:
-        builder, source = self._builder, tensor.shape
+        builder, source = self.builder, tensor.shape
         symbolic = [at for at, extent in enumerate(shape) if not isinstance(extent, int)]
         copied = [at for at in symbolic if source[at : at + 1] == shape[at : at + 1]]
 
@@ -128,17 +136,17 @@ class Mover:
 
         # A -1 is safe only beside static extents: beside a 0 it could be anything.
         if len(symbolic) <= 1 or copied == symbolic:
-            sizes = self._sizes.vector(target(lambda at: 0 if at in copied else -1))
+            sizes = self.sizes.vector(target(lambda at: 0 if at in copied else -1))
             return self._emit("Reshape", tensor, [tensor.value, sizes], shape)
         for op_type, short, long in (("Unsqueeze", source, shape), ("Squeeze", shape, source)):
             if axes := _added_units(short, long):
                 return self._listing(op_type, 13, tensor, shape, axes=axes)
         if builder.opset >= 14:
             return self._emit(
-                "Reshape", tensor, [tensor.value, self._sizes.vector(shape, tensor)], shape, {"allowzero": 1}
+                "Reshape", tensor, [tensor.value, self.sizes.vector(shape, tensor)], shape, {"allowzero": 1}
             )
         # Here a computed 0 would copy an extent, so it is passed as -1.
-        sizes = self._sizes.vector(target(lambda at: 0 if at in copied else shape[at]), tensor)
+        sizes = self.sizes.vector(target(lambda at: 0 if at in copied else shape[at]), tensor)
         instead = builder.literal([0 if at in copied else -1 for at in range(len(shape))])
         sizes = builder.apply(
             "Where", [builder.apply("Equal", [sizes, builder.literal([0])]), instead, sizes]
@@ -153,8 +161,8 @@ class Mover:
         shape: Shape,
         attributes: dict[str, Any] | None = None,
     ) -> Tensor:
-        value = self._builder.value(f"{like.value.name}/{op_type.lower()}", shape, like.dtype)
-        self._builder.node(op_type, inputs, [value], attributes)
+        value = self.builder.value(f"{like.value.name}/{op_type.lower()}", shape, like.dtype)
+        self.builder.node(op_type, inputs, [value], attributes)
         return Tensor(value, shape, like.dtype)
 
 

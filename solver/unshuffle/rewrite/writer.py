@@ -4,6 +4,7 @@ Every original value whose tensor still exists is *present*, under its own name.
 change are kept, and so are views while their input is present; readers get all else from the roots.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from unshuffle.assignment.solving import Assignment
 from unshuffle.problem import pricing
 from unshuffle.problem.graph import Measure, Operator, Option, Problem, Root, View
 from unshuffle.rewrite.builder import Builder, Names, Tensor, names_in
-from unshuffle.rewrite.functions import wrapper
+from unshuffle.rewrite.functions import wrapped, wrapper
 from unshuffle.rewrite.movement import Mover
 from unshuffle.rewrite.sizes import SizeWriter
 from unshuffle.rules.rule import Argument, Call, Hints, Read, Sizes, Variant
@@ -131,14 +132,14 @@ class _Writer:
         else:
             at_hand = [self._at_hand(*each) for each in zip(inputs, variant.layouts, strict=False)]
             call = rule.write(variant, Hints(at_hand, self._target.max_rank))
-        node = self._call(call, site, variant, outputs)
+        node, results = self._call(call, site, variant, outputs)
         node.doc_string = site.node.doc_string
         node.metadata_props.update(site.node.metadata_props)
         self._annotate(node, layout="; ".join(map(str, variant.layouts[len(inputs) :])), cost=option.cost)
         if not new:
             node.name = site.node.name
         for value, written, shape, layout in zip(
-            outputs, node.outputs, call.outputs, variant.layouts[len(inputs) :], strict=True
+            outputs, results, call.outputs, variant.layouts[len(inputs) :], strict=True
         ):
             tensor = Tensor(written, shape, self._facts[value].dtype)
             self._hold(value, layout, tensor)
@@ -262,7 +263,9 @@ class _Writer:
         if self._model.ir_version >= 10:
             node.metadata_props.update({f"unshuffle.{key}": str(note) for key, note in notes.items()})
 
-    def _call(self, call: Call, site: Site, variant: Variant, outputs: list[ir.Value]) -> ir.Node:
+    def _call(
+        self, call: Call, site: Site, variant: Variant, outputs: list[ir.Value]
+    ) -> tuple[ir.Node, Sequence[ir.Value]]:
         def argument(given: Argument) -> ir.Value | None:
             if isinstance(given, Read):
                 index = given.operand
@@ -270,7 +273,7 @@ class _Writer:
             if isinstance(given, Sizes):
                 return self._sizes.vector(given.sizes, dtype=given.dtype)
             if isinstance(given, Call):
-                return self._call(given, site, variant, outputs).outputs[0]
+                return self._call(given, site, variant, outputs)[1][0]
             return self._builder.literal(given) if isinstance(given, np.ndarray) else None
 
         same = call.op_type in ("", site.op_type)
@@ -281,15 +284,22 @@ class _Writer:
         count = 1 + max(at for at, given in arguments.items() if given is not None)
         attributes: dict[str, Any] = {**(site.node.attributes if same else {}), **call.attributes}
         inputs = [argument(arguments.get(at)) for at in range(count)]
+        if call.image and self._target.inline_functions:
+            node, result = wrapped(self._mover, site, call.image, inputs, attributes)
+            return node, [result]
         results = [
             self._builder.value(f"{value.name}/relaid", shape, self._facts[value].dtype)
             for value, shape in zip(outputs, call.outputs, strict=True)
         ]
-        op_type = wrapper(self._model, site, call.image) if call.image else call.op_type or site.op_type
+        op_type = (
+            wrapper(self._model, site, call.image, self._builder.names)
+            if call.image
+            else call.op_type or site.op_type
+        )
         node = self._builder.node(op_type, inputs, results, attributes)
         if node.domain:
             self._model.opset_imports.setdefault(node.domain, 1)
-        return node
+        return node, results
 
     def _note_dequantized(self, site: Site, node: ir.Node, shape: Shape) -> None:
         source, scales, axis = node.inputs[0], site.input(1).shape, node.attributes.get_int("axis", 1)

@@ -45,6 +45,16 @@ def _along(site: Site, axis: int, loops: Loops) -> Rule:
     return looping(loops, lambda frame: call(site, frame, axis=frame.position(axis)))
 
 
+def dynamic_quantization(site: Site) -> Rule:
+    """It acts along no axis: the range that it takes of the whole tensor is the same in any order."""
+    data = aligned(site.shape())
+    if len(site.outputs) != 3:
+        raise Unknown("it lacks an output")
+    return looping(
+        Loops((data, data, None, None)), lambda frame: Call({0: frame.read(0)}, [frame.shape(0), (), ()])
+    )
+
+
 def single_axis(site: Site) -> Rule:
     axis = site.axis(-1)
     return _along(site, axis, Loops(operands(site), whole([axis])))

@@ -32,10 +32,19 @@ def is_image(site: Site) -> bool:
     return len(shape) > (3 if site.op_type.startswith("Global") else 2)
 
 
-def in_layout(site: Site, image: ImageLayout) -> Rule:
+def in_layout(site: Site, image: ImageLayout, max_rank: int | None) -> Rule:
     if len(site.outputs) > 1:
         raise Unknown("it has more than one output")
     (source, source_shape), (result, result_shape) = stored(site.shape(), image), stored(site.result(), image)
+    if image.block and len(source_shape) > (max_rank or len(source_shape)):
+        raise Unknown("its blocks would be over the rank limit")
+    types = (facts.dtype for facts in (site.input(0), site.outputs[0]))
+    if (
+        (source.padding or result.padding)
+        and site.opset < 11
+        and not all(t and t.is_floating_point() for t in types)
+    ):
+        raise Unknown("its integers cannot be padded before opset 11")
     # ONNX Runtime's optimizer overlooks a Resize's `axes`, which its own rule writes out.
     write = axis.resize(site).write if "axes" in site.node.attributes else None
     plain = write(Variant(()), Hints.none(site, None)) if write else Call({}, [])

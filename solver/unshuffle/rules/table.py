@@ -30,6 +30,7 @@ RULES: dict[str, Callable[[Site], Rule]] = {
     **dict.fromkeys((*parameters.CONTRIB_ROWWISE, "com.microsoft.MatMulNBits"), contrib.rowwise),
     "BatchNormalization": pointwise.batch_normalization,
     "Concat": axis.concat,
+    "DynamicQuantizeLinear": axis.dynamic_quantization,
     "Einsum": einsum.einsum,
     "Expand": axis.expand,
     "Gather": axis.gather,
@@ -64,7 +65,14 @@ def view_of(site: Site, target: Target) -> Layout | None:
     if site.op_type not in VIEWS:
         return None
     _check(site, target)
-    return VIEWS[site.op_type](site)
+    layout = VIEWS[site.op_type](site)
+    if (
+        layout
+        and site.op_type != "Transpose"
+        and len(layout.pieces) > (target.max_rank or len(layout.pieces))
+    ):
+        raise Unknown("as a Transpose it would be over the rank limit")
+    return layout
 
 
 def rule_of(site: Site, target: Target) -> Rule:
@@ -77,7 +85,7 @@ def rule_of(site: Site, target: Target) -> Rule:
             return strided.assignment(len(site.inputs), len(site.outputs))
     _check(site, target)
     if op_type in target.layouts and images.is_image(site):
-        return images.in_layout(site, target.layouts[op_type])
+        return images.in_layout(site, target.layouts[op_type], target.max_rank)
     if op_type not in RULES and op_type not in PRODUCTS:
         raise Unknown("no rule describes this operator")
     rule = RULES[op_type](site) if op_type in RULES else PRODUCTS[op_type](site, target)

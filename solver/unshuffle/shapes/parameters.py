@@ -52,6 +52,14 @@ def permutation(site: Site) -> list[int]:
     return list(perm)
 
 
+def shown_permutation(site: Site) -> list[int]:
+    """For a report on a shuffling node that is left alone; empty if it has none that is known."""
+    try:
+        return permutation(site) if site.op_type == "Transpose" else []
+    except Unknown:
+        return []
+
+
 def matrix_axes(site: Site, index: int) -> list[int]:
     """Where a FusedMatMul's operand keeps its batch axes, its rows and its columns, in that order."""
     axes, letter = list(range(len(site.shape(index)))), "AB"[index]

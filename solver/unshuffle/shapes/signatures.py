@@ -15,7 +15,10 @@ _RECURRENT = "activation_alpha activation_beta activations clip direction hidden
 
 # The most inputs, and the attributes, of any version in that range.
 SIGNATURES: dict[str, tuple[int, str]] = {
-    **dict.fromkeys((*parameters.UNARY, "IsNaN", "Size", "GlobalAveragePool", "GlobalMaxPool"), (1, "")),
+    **dict.fromkeys(
+        (*parameters.UNARY, "IsNaN", "Size", "DynamicQuantizeLinear", "GlobalAveragePool", "GlobalMaxPool"),
+        (1, ""),
+    ),
     **dict.fromkeys((*parameters.BROADCASTING, "Expand", "Tile", "MatMul"), (2, "")),
     **dict.fromkeys(("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"), (2, "")),
     **dict.fromkeys(("Max", "Min", "Mean", "Sum"), (_MANY, "")),

@@ -77,11 +77,6 @@ class Site:
         attribute = self.node.attributes.get(name)
         return default if attribute is None else attribute.value
 
-    def listed(self, name: str) -> list[int]:
-        """An attribute for a report, of a node that may be malformed."""
-        attribute = self.node.attributes.get(name)
-        return list(attribute.as_ints()) if attribute and attribute.type == ir.AttributeType.INTS else []
-
     def axis(self, default: int, rank: int | None = None) -> int:
         return positive(self.attribute("axis", default), len(self.shape()) if rank is None else rank)
 

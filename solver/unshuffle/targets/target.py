@@ -74,6 +74,8 @@ class Target:
     max_rank: int | None = None
     # The most elements in the last two axes of a Transpose's input, and of its output.
     max_plane: int | None = None
+    # Whether image operators in other layouts are written out, rather than as local functions.
+    inline_functions: bool = False
     # Whether ONNX Runtime's own operators are read and written.
     contrib: bool = False
     # Whether operators read their operands through strides, which ONNX cannot express.
