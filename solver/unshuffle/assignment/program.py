@@ -1,5 +1,6 @@
 """A 0-1 linear program, and the one place that hands it to CP-SAT."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -10,6 +11,13 @@ _INFINITY = 2**62
 TRUE = 0
 # A program with more variables is solved in parts.
 _BATCH = 4000
+
+_SETTINGS = (
+    "num_workers: 1 symmetry_level: 0 linearization_level: 2 add_lp_constraints_lazily: false "
+    "root_lp_iterations: 1000000 catch_sigint_signal: false"
+)
+# The relaxation is mostly tight, and then all that precedes solving it is wasted. Where it is not, that pays.
+_ATTEMPTS = (("cp_model_presolve: false cp_model_probing_level: 0", 1.0), ("", math.inf))
 
 
 @dataclass
@@ -96,25 +104,28 @@ def _solve(program: Program, objective: Sum, time_limit: float) -> Outcome:
     model.objective.vars.extend(list(objective))
     model.objective.coeffs.extend(list(objective.values()))
 
-    # The linear relaxation is tight, so everything that would precede solving it is wasted.
-    parameters = binding.SatParameters()
-    parameters.parse_text_format(
-        "num_workers: 1 cp_model_presolve: false cp_model_probing_level: 0 symmetry_level: 0 "
-        "linearization_level: 2 add_lp_constraints_lazily: false root_lp_iterations: 1000000 "
-        "catch_sigint_signal: false"
-    )
-    parameters.max_deterministic_time = max(0.0, time_limit)
-    solver = binding.SolveWrapper()
-    solver.set_parameters(parameters)
-    response = solver.solve(model)
-    if response.status not in (binding.OPTIMAL, binding.FEASIBLE, binding.UNKNOWN):
-        raise AssertionError(
-            f"the graph as it came should be a solution: {response.status} {response.solution_info}"
+    best = Outcome(program.start, False, 0, 0.0)
+    for settings, limit in _ATTEMPTS:
+        parameters = binding.SatParameters()
+        parameters.parse_text_format(f"{_SETTINGS} {settings}")
+        parameters.max_deterministic_time = max(0.0, min(limit, time_limit - best.time))
+        solver = binding.SolveWrapper()
+        solver.set_parameters(parameters)
+        response = solver.solve(model)
+        if response.status not in (binding.OPTIMAL, binding.FEASIBLE, binding.UNKNOWN):
+            raise AssertionError(
+                f"the start should be a solution: {response.status} {response.solution_info}"
+            )
+        found = [list(map(bool, response.solution))] if response.status != binding.UNKNOWN else []
+        best = Outcome(
+            min([*found, best.values], key=lambda values: total(objective, values)),
+            response.status == binding.OPTIMAL,
+            max(best.bound, round(response.best_objective_bound)),
+            best.time + response.deterministic_time,
         )
-    found = [list(map(bool, response.solution))] if response.status != binding.UNKNOWN else []
-    best = min([*found, program.start], key=lambda values: total(objective, values))
-    bound = max(0, round(response.best_objective_bound))
-    return Outcome(best, response.status == binding.OPTIMAL, bound, response.deterministic_time)
+        if best.optimal or best.time >= time_limit:
+            break
+    return best
 
 
 def total(terms: Sum, values: list[bool]) -> int:
