@@ -28,7 +28,7 @@ _CPU = Costs(
 _OPENVINO = {
     Overhead.UNRESIZED_INNERMOST: 300,
     Overhead.SOFTMAX_ROW: 1000,
-    Overhead.REORDER: 2,
+    Overhead.REORDER: 3,
     Overhead.NARROW_REORDER: 14,
 }
 
