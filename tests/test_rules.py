@@ -144,6 +144,12 @@ def test_softmax_never_hides_a_shuffle():
     check(between_transposes("b = Softmax(a)"), 2, objective="count")
 
 
+def test_an_embedding_is_not_gathered_element_by_element():
+    text = """g (int64[2,128] i, float[8,192] w_a) => (float[192,2,128] y) {
+        e = Gather(w_a, i)  y = Transpose<perm=[2,0,1]>(e) }"""
+    check(text, 1)
+
+
 def test_twins_share_a_shuffle():
     optimized, _ = check(
         """g (float[4,5,6] x) => (float[4,6,5] y) {

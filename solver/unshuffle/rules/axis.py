@@ -145,6 +145,18 @@ def expand(site: Site) -> Rule:
     return looping(Loops((source, None, result)), write)
 
 
+@dataclass(frozen=True)
+class _Gathering(Loops):
+    def count(self, order: Order) -> Overheads:
+        """Each index is a run of its own. With the axis innermost, the Gather would hide a shuffle."""
+        last, result = (
+            max(at for at, part in enumerate(order) if part.axis in dict(self.active)),
+            self.operands[-1],
+        )
+        assert result is not None
+        return ((Overhead.RUN, nominal(result.volume(order[: last + 1]))),)
+
+
 def gather(site: Site) -> Rule:
     """The indices stay as they are, and their axes stay one block of the result."""
     axis, indices = site.axis(0), site.shape(1)
@@ -154,7 +166,7 @@ def gather(site: Site) -> Rule:
         return Call({0: frame.read(0)}, [replaced(frame.shape(-1), at, *indices)], {"axis": at})
 
     result = replaced(site.shape(), axis, product(indices))
-    return looping(Loops(operands(site, results=[result]), whole([axis])), write)
+    return looping(_Gathering(operands(site, results=[result]), whole([axis])), write)
 
 
 def one_hot(site: Site) -> Rule:
