@@ -79,9 +79,7 @@ def _repetition(site: Site, problem: Problem, target: Target) -> View | None:
     # A quantized unit may be meant to have its own DequantizeLinear.
     if first is None or site.op_type == "DequantizeLinear" or site.outputs[0].constant:
         return None
-    if not target.leave_alone.isdisjoint((site.op_type, site.node.name)) or any(
-        f.shape is None for f in site.outputs
-    ):
+    if target.leaves(site.op_type, site.name) or any(f.shape is None for f in site.outputs):
         return None
     for value, twin in zip(site.node.outputs, first.node.outputs, strict=True):
         problem.accesses[value] = problem.access(twin)

@@ -36,7 +36,7 @@ class _Share(NamedTuple):
 def offer_splits(problem: Problem, target: Target) -> None:
     added: dict[Operator, list[Operator]] = {}
     for operator in problem.operators:
-        if operator.site and not target.leave_alone.isdisjoint((operator.op_type, operator.site.name)):
+        if operator.site and target.leaves(operator.op_type, operator.site.name):
             operator.pinned = "the target leaves it alone"
     for operator in problem.operators:
         if operator.op_type in ("MatMul", "Gemm") and target.change_types and not target.strided:

@@ -78,10 +78,10 @@ def view_of(site: Site, target: Target) -> Layout | None:
 def rule_of(site: Site, target: Target) -> Rule:
     """Raises Unknown, with the reason, if the node has to stay as it is."""
     op_type = site.op_type
-    if target.strided and op_type not in target.leave_alone:
+    if target.strided and not target.leaves(op_type, site.name):
         if op_type not in strided.CONSTRAINTS:
             raise Unknown("its kernel takes its axes contiguous and in order")
-        if strided.CONSTRAINTS[op_type] == "assignment" and site.name not in target.leave_alone:
+        if strided.CONSTRAINTS[op_type] == "assignment":
             return strided.assignment(len(site.inputs), len(site.outputs))
     _check(site, target)
     if op_type in target.layouts and images.is_image(site):
@@ -93,7 +93,7 @@ def rule_of(site: Site, target: Target) -> Rule:
 
 
 def _check(site: Site, target: Target) -> None:
-    if not target.leave_alone.isdisjoint((site.op_type, site.node.name)):
+    if target.leaves(site.op_type, site.name):
         raise Unknown("the target leaves it alone")
     if site.op_type in CONTRIB_SIGNATURES and not target.contrib:
         raise Unknown("it is ONNX Runtime's own, which only target onnxruntime rewrites")

@@ -80,3 +80,6 @@ class Target:
     contrib: bool = False
     # Whether operators read their operands through strides, which ONNX cannot express.
     strided: bool = False
+
+    def leaves(self, op_type: str, name: str) -> bool:
+        return op_type in self.leave_alone or name in self.leave_alone

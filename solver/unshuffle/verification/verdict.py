@@ -24,6 +24,7 @@ from unshuffle.verification.regions import Refuted, Regions
 from unshuffle.verification.runtime import Array, Arrays, Runtime, fed
 from unshuffle.verification.session import RunError, Worker
 from unshuffle.verification.whole import Sample, check_interface, check_runs, sizes
+from unshuffle.wording import counted
 
 # How many bytes of compared values are held at once. Their operands and copies take a few times as much.
 _BATCH = 1 << 29
@@ -43,10 +44,10 @@ class Verdict:
     """Why the original could not be run, if it could not."""
 
     def __str__(self) -> str:
-        values = f"{self.values} value{'s' * (self.values != 1)}"
+        values = counted(self.values, "value")
         if self.obstacle:
             return f"{values} on generated data only, since the original cannot be run"
-        return f"{values} at {self.sizes} size{'s' * (self.sizes != 1)}" if self.values else "no node changed"
+        return f"{values} at {counted(self.sizes, 'size')}" if self.values else "no node changed"
 
 
 class _Runs(NamedTuple):
